@@ -56,6 +56,23 @@ class HostBackend final : public Backend {
 
 }  // namespace
 
+void Backend::check_can_sum() {
+  fail(ErrorCode::unsupported, "the host has no checksum kernel; use codec::sum");
+}
+
+std::unique_ptr<Summer> Backend::make_summer() {
+  Backend::check_can_sum();
+  return nullptr;
+}
+
+Exposure Backend::expose(Buffer /*buffer*/) {
+  fail(ErrorCode::unsupported, "host memory needs no exposing; register it as it is");
+}
+
+std::unique_ptr<Memory> Backend::pin_read_only(ConstBuffer /*mapping*/) {
+  fail(ErrorCode::unsupported, "the host needs no pinning; copy from the mapping as it is");
+}
+
 Backend& backend(Device device) {
   if (!device.is_host()) return cuda_backend(device.ordinal());
   // Never destroyed, since transfer threads may outlive the static destructors.

@@ -4,13 +4,16 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 
+#include "base/descriptor.hpp"
 #include "farspan/buffer.hpp"
 #include "farspan/device.hpp"
 #include "farspan/units.hpp"
 
 /// Memory, copies and ordering on one device. Every call works on any thread, leaves that thread's
-/// CUDA context as it found it, never waits for the whole device, and throws Error.
+/// CUDA context as it found it, throws Error, and never waits for the whole device unless it says
+/// so.
 namespace farspan::device {
 
 /// Owns memory. Whatever uses it must have finished before it is destroyed.
@@ -45,6 +48,27 @@ class Copier {
   [[nodiscard]] virtual std::uint64_t reached() = 0;
 };
 
+/// A Copier to the device that can also compute checksums there, on a stream of the highest
+/// priority.
+class Summer : public Copier {
+ public:
+  static constexpr std::size_t kAlignment = 16, kBlockBytes = 4096, kRunBlocks = 16;
+
+  /// Starts computing, after the copies so far, what codec::sum would give for `blocks` blocks at
+  /// `data`, in device memory, whose runs of kRunBlocks start `stride` bytes apart. `data` and
+  /// `stride` are multiples of kAlignment. `sums` lies in memory from allocate_staging, and is
+  /// valid once a later mark is reached. If this throws, nothing was started.
+  virtual void sum(const std::byte* data, std::size_t stride, std::size_t blocks,
+                   std::uint32_t* sums) = 0;
+};
+
+/// Device memory, as a NIC is to register it.
+struct Exposure {
+  Buffer pages;                ///< The buffer, widened to whole host pages.
+  Descriptor dma_buf;          ///< Covers `pages`, from offset 0. Empty if it cannot be had,
+  std::string why_no_dma_buf;  ///< and then why, in a few words with the fix.
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -63,6 +87,28 @@ class Backend {
   /// Throws invalid_argument unless all of `buffer` is memory of this device. Returns a buffer
   /// around it that is known to be, so that a batch within one allocation needs only one check.
   virtual ConstBuffer check(ConstBuffer buffer) = 0;
+
+  // The rest serves transfers that bypass staging. The defaults are the host's, which has none.
+
+  /// As in the machine graph: "0000:3b:00.0". Empty for the host.
+  [[nodiscard]] virtual std::string bus_id() const { return {}; }
+  /// Loads the checksum kernel, once for each device. Loading may wait for the whole device, so
+  /// call this from a user's thread. Throws unsupported, with the cause and the fix.
+  virtual void check_can_sum();
+  /// Calls check_can_sum.
+  [[nodiscard]] virtual std::unique_ptr<Summer> make_summer();
+  /// Prepares `buffer`, which has passed `check`, for a NIC. Throws unsupported, with the cause
+  /// and the fix, if no NIC can reach this memory, with a dma-buf or without.
+  [[nodiscard]] virtual Exposure expose(Buffer buffer);
+  /// Differs once `address` has been freed and allocated again. 0 if it is not device memory.
+  [[nodiscard]] virtual std::uint64_t allocation_id(const void* /*address*/) { return 0; }
+  /// Makes what a NIC has written, and whose completion the CPU has seen, visible to the work that
+  /// is started afterwards. Costs nothing on a device that orders such writes itself.
+  virtual void flush_remote_writes() {}
+  /// Pins a page-aligned, read-only shared mapping, so that a Copier of any device can copy from
+  /// it. Throws unsupported where the device cannot. Destroy the result before the mapping; that
+  /// unpins it, which waits for the whole device.
+  [[nodiscard]] virtual std::unique_ptr<Memory> pin_read_only(ConstBuffer mapping);
 };
 
 /// The back end of `device`, which lasts as long as the process. Throws ErrorCode::device, with

@@ -33,6 +33,13 @@ constexpr double kPcieShare = 12 / (8.0 * 128 / 130 * 2);
 constexpr double kIdleLink = 5;
 /// What a few TCP streams carry through one NIC.
 constexpr double kTcpRate = 5;
+/// What RDMA gets of a NIC's wire, and of the wire of its slot.
+constexpr double kRdmaShare = 0.9;
+constexpr double kNicSlotShare = 0.85;
+/// The low end of what the sockets' link gives. Peer traffic is expected to get no more.
+constexpr double kSocketsLow = 0.55;
+/// In the middle of `socket_rate`'s figures.
+constexpr double kUsualSocketRate = 16;
 
 constexpr const char* kAskForType = "; name the GPU with --gpu-type";
 
@@ -154,7 +161,7 @@ Bandwidth pcie_hop(const Machine& machine, unsigned a, unsigned b, const GpuSet&
                              sharers > 0 ? ", through a shared uplink" : ""));
     const double sockets = socket_rate(machine.processor);
     if (link.pcie == Distance::sys && sockets > 0 && sockets < hop.expected) {
-      hop = {0.55 * sockets, sockets, std::min(hop.high, 1.6 * sockets),
+      hop = {kSocketsLow * sockets, sockets, std::min(hop.high, 1.6 * sockets),
              "the processors' link " + pair};
     }
   }
@@ -224,7 +231,7 @@ double nic_share(const Gpu& gpu, const Nic& nic) {
   if (distance == Distance::sys) return 0.45;
   const bool is_direct =
       distance <= Distance::pxb && gpu.gpudirect_rdma != false && nic.gpudirect_rdma != false;
-  return is_direct ? 0.9 : 0.72;
+  return is_direct ? kRdmaShare : 0.72;
 }
 
 double nic_rate(const Gpu& gpu, const Nic& nic, std::vector<std::string>& assumptions) {
@@ -236,8 +243,16 @@ double nic_rate(const Gpu& gpu, const Nic& nic, std::vector<std::string>& assump
         fmt::format("A NIC is taken to run at {} Gb/s; give its speed with --nic-gbit.", gbit));
   }
   double rate = std::min(gbit / 8, pcie_rate(gpu, assumptions) / kPcieShare * 0.85);
-  if (nic.pci.link.gb_per_s > 0) rate = std::min(rate, nic.pci.link.gb_per_s * 0.85);
+  if (nic.pci.link.gb_per_s > 0) rate = std::min(rate, nic.pci.link.gb_per_s * kNicSlotShare);
   return nic.rdma == false ? std::min(0.9 * rate, kTcpRate) : rate * nic_share(gpu, nic);
+}
+
+bool share_a_socket(const Machine& machine, const PciLocation& a, const PciLocation& b) {
+  const auto socket_of = [&](const PciLocation& pci) {
+    const NumaNode* node = pci.numa ? find_numa_node(machine, *pci.numa) : nullptr;
+    return node != nullptr ? node->socket : std::nullopt;
+  };
+  return socket_of(a) && socket_of(a) == socket_of(b);
 }
 
 }  // namespace
@@ -293,6 +308,32 @@ Bandwidth network_bandwidth(const Machine& machine, const GpuSet& gpus) {
       rates.size() == 1 ? printable(rates.begin()->first) : count_of(rates.size(), "NIC"),
       nics[0]->rdma == false ? " by TCP" : "");
   return result;
+}
+
+RdmaRates rdma_rates(const Machine& machine, const Gpu& gpu, const std::vector<Nic>& nics) {
+  const Distance distance = nics.empty() ? Distance::unknown : distance_to(gpu, nics[0]);
+  if (distance == Distance::unknown) return {};
+  RdmaRates rates;
+  rates.crosses_sockets =
+      distance == Distance::sys && std::any_of(nics.begin(), nics.end(), [&](const Nic& nic) {
+        return !share_a_socket(machine, gpu.pci, nic.pci);
+      });
+  double network = 0;
+  for (const Nic& nic : nics) {
+    if (nic.gbit_per_s <= 0) return rates;
+    const double wire = nic.gbit_per_s / 8;
+    const double slot = nic.pci.link.gb_per_s * kNicSlotShare;
+    network += kRdmaShare * (slot > 0 ? std::min(wire, slot) : wire);
+  }
+  std::vector<std::string> assumptions;
+  const Shares shares = distance <= Distance::pxb ? kPcieCopy : kThroughHost;
+  rates.direct = std::min(network, pcie_rate(gpu, assumptions) * shares.expected);
+  if (rates.crosses_sockets) {
+    const double sockets = socket_rate(machine.processor);
+    rates.direct = std::min(rates.direct, kSocketsLow * (sockets > 0 ? sockets : kUsualSocketRate));
+  }
+  rates.staged = std::min(network, host_copy_bandwidth(machine, gpu.index).expected);
+  return rates;
 }
 
 double all_reduce_latency(const Machine& machine, const GpuSet& gpus, unsigned nodes) {

@@ -152,4 +152,14 @@ Machine read_gpus() {
   return machine;
 }
 
+MemoryInfo read_bar1(const std::string& gpu_bus_id) {
+  const Session nvml;
+  for (unsigned index = 0, count = ask<unsigned>(nvml.count); index < count; ++index) {
+    Device device = ask<Device>(nvml.handle, index);
+    if (device != nullptr && bus_id(ask<PciInfo>(nvml.pci, device)) == gpu_bus_id)
+      return ask<MemoryInfo>(nvml.bar1, device);
+  }
+  return {};
+}
+
 }  // namespace farspan::nvml

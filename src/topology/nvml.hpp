@@ -21,6 +21,7 @@ struct PciInfo {
   std::array<char, 32> bus_id;
 };
 
+/// Of device memory, or of BAR1.
 struct MemoryInfo {
   unsigned long long total;
   unsigned long long free;
@@ -41,6 +42,7 @@ enum class Ability : int { read = 0, write = 1 };
   X(uuid, nvmlDeviceGetUUID, (Device, char*, unsigned))                                           \
   X(pci, nvmlDeviceGetPciInfo_v3, (Device, PciInfo*))                                             \
   X(memory, nvmlDeviceGetMemoryInfo, (Device, MemoryInfo*))                                       \
+  X(bar1, nvmlDeviceGetBAR1MemoryInfo, (Device, MemoryInfo*))                                     \
   X(capability, nvmlDeviceGetCudaComputeCapability, (Device, int* major, int* minor))             \
   X(width, nvmlDeviceGetCurrPcieLinkWidth, (Device, unsigned*))                                   \
   X(generation, nvmlDeviceGetMaxPcieLinkGeneration, (Device, unsigned*))                          \
@@ -55,5 +57,8 @@ enum class Ability : int { read = 0, write = 1 };
 /// The GPUs that this process may use, with their links. Throws ErrorCode::device if NVML is
 /// missing or does not start.
 Machine read_gpus();
+
+/// Zeros if no GPU has that bus id, or it does not say. Throws as `read_gpus` does.
+MemoryInfo read_bar1(const std::string& gpu_bus_id);
 
 }  // namespace farspan::nvml

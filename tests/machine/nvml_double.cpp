@@ -1,4 +1,4 @@
-// Stands in for libnvidia-ml.so.1. $NVML_DOUBLE is the machine, as JSON; test_live.py writes it.
+// Stands in for libnvidia-ml.so.1. $NVML_DOUBLE is the machine, as JSON; the tests write it.
 
 #include <cstdio>
 #include <cstdlib>
@@ -89,6 +89,10 @@ Result nvmlDeviceGetPciInfo_v3(Device device, PciInfo* pci) {
 }
 Result nvmlDeviceGetMemoryInfo(Device device, MemoryInfo* memory) {
   return answer(entry(device), "memory", &memory->total);
+}
+Result nvmlDeviceGetBAR1MemoryInfo(Device device, MemoryInfo* bar1) {
+  answer(entry(device), "bar1_free", &bar1->free);
+  return answer(entry(device), "bar1", &bar1->total);
 }
 Result nvmlDeviceGetCurrPcieLinkWidth(Device device, unsigned* width) {
   return answer(entry(device), "width", width);

@@ -16,6 +16,8 @@ std::string system_path(const std::string& path) {
   return root == nullptr ? path : root + path;
 }
 
+bool has_other_system_root() { return system_path("/") != "/"; }
+
 std::string read_system_bytes(const std::string& path) {
   std::ifstream file(system_path(path), std::ios::binary);
   std::string bytes(std::size_t{1} << 16, '\0');

@@ -8,6 +8,8 @@
 namespace farspan::topology {
 
 std::string system_path(const std::string& path);
+/// Whether the files may be another machine's, of which this kernel knows nothing.
+bool has_other_system_root();
 
 /// The first 64 KiB of a file. Empty if it cannot be read.
 std::string read_system_bytes(const std::string& path);

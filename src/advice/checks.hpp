@@ -2,6 +2,7 @@
 
 // The doctor's checks. Each adds to the findings.
 
+#include "advice/fabric.hpp"
 #include "advice/log_reader.hpp"
 #include "topology/graph.hpp"
 
@@ -34,6 +35,8 @@ void check_machine(Findings& findings, const Machine& machine, const std::string
 
 /// This machine's kernel and limits.
 void check_host(Findings& findings, const Machine& machine);
+/// RDMA ports' states, addresses, MTUs, flow control and counters, and what could not be read.
+void check_fabric(Findings& findings, const Fabric& fabric);
 /// Returns whether any of the lines is lspci's.
 bool check_lspci(Findings& findings, std::string_view file,
                  const std::vector<topology::Line>& lines);

@@ -102,6 +102,7 @@ Diagnosis diagnose(const std::vector<InputFile>& files, const DoctorOptions& opt
     const Machine machine = discover_machine(options.machine);
     advice::check_machine(diagnosis.findings, machine, options.expect);
     advice::check_host(diagnosis.findings, machine);
+    advice::check_fabric(diagnosis.findings, advice::read_fabric());
     if (options.measure) diagnosis.copies = advice::measure_copies(machine);
     advice::check_copies(diagnosis.findings, diagnosis.copies);
   } else {

@@ -6,3 +6,5 @@ target_link_libraries(farspan_nvml_double PRIVATE nlohmann_json::nlohmann_json)
 target_compile_options(farspan_nvml_double PRIVATE -O0)
 set_target_properties(farspan_nvml_double PROPERTIES
   OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/nvml_double)
+
+farspan_test(machine SOURCES fabric_test.cpp USES farspan_advice)

@@ -41,6 +41,10 @@ class Live:
         for number, nic in enumerate(self.server.of("nic")):
             adapter = f"/sys/class/infiniband/{nic['name']}"
             self.write(f"{adapter}/ports/1/state", "4: ACTIVE")
+            self.write(f"{adapter}/ports/1/link_layer", "InfiniBand")
+            for counter in ("port_xmit_wait", "port_xmit_discards", "symbol_error"):
+                self.write(f"{adapter}/ports/1/counters/{counter}", "0")
+            self.write(f"{adapter}/ports/1/hw_counters/packet_seq_err", "0")
             self.write(f"{adapter}/ports/1/rate", "400 Gb/sec (4X NDR)")
             self.write(f"{adapter}/device/infiniband_verbs/uverbs{number}/dev", "")
             self.write(f"/dev/infiniband/uverbs{number}", "")
@@ -145,13 +149,16 @@ def test_a_lost_gpu_and_a_broken_driver_are_noted(live):
     assert "NVML does not start" in graph["notes"][0]
 
 
-def test_a_healthy_machine_gets_no_finding(live):
+def test_a_healthy_machine_gets_only_the_remark_on_its_mtu(live):
     # An idle GPU slows its link, and a root port's ACS diverts nothing.
     gpu = live.server.of("gpu")[0]
     live.write_pci(gpu["bus_id"], "current_link_speed", "2.5 GT/s PCIe")
     live.set_acs(gpu["ports"][0], 0x1D)
     live.write_pci(gpu["bus_id"], "iommu_group/type", "identity")
-    assert live.cli.json("doctor", "--expect", "2x2", **live.variables)["findings"] == []
+    [remark] = live.cli.json("doctor", "--expect", "2x2", **live.variables)["findings"]
+    assert remark["evidence"] == (
+        "The MTU of mlx5_0 port 1, mlx5_1 port 1: sysfs does not show InfiniBand's."
+    )
 
 
 def first(live, kind):
@@ -192,7 +199,7 @@ def test_a_virtual_machine_needs_acs_and_the_iommu(live):
 
 def test_acs_that_only_root_may_read_is_not_called_off(live):
     live.write_pci(first(live, "gpu")["ports"][2], "config", bytes(64))
-    [finding] = live.cli.json("doctor", **live.variables)["findings"]
+    [finding, _] = live.cli.json("doctor", **live.variables)["findings"]
     assert (finding["code"], "sudo" in finding["fix"]) == ("need-more", True)
 
 

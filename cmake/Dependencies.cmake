@@ -7,5 +7,6 @@ find_package(pugixml REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
-# Only the headers: the library is loaded when a node is given an etcd.
+# Only the headers: the libraries are loaded when a node is given an etcd, or RDMA is looked for.
 find_path(CURL_INCLUDE_DIR curl/curl.h REQUIRED)
+find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)

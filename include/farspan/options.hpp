@@ -13,9 +13,9 @@
 
 namespace farspan {
 
-enum class Transport { automatic, shm, tcp };
+enum class Transport { automatic, shm, tcp, rdma };
 
-/// "auto", "shm" or "tcp".
+/// "auto", "shm", "tcp" or "rdma".
 FARSPAN_API std::string_view to_string(Transport transport) noexcept;
 
 struct ConnectOptions {
@@ -39,6 +39,21 @@ struct ConnectOptions {
   std::optional<std::uint64_t> embedded_memory{};
   /// Otherwise transfer threads narrow their CPUs to the NUMA nodes of the GPUs that they serve.
   std::optional<bool> keep_affinity{};
+  /// "auto", "off" or "DEVICE[:PORT],...".
+  std::optional<std::string> rdma_devices{};
+  /// What RDMA packets are marked with, in both directions: 0 to 255, and 0 to 15.
+  std::optional<unsigned> rdma_traffic_class{};
+  std::optional<unsigned> rdma_service_level{};
+  /// Bytes a second over RDMA, read and written together. 0 is no limit.
+  std::optional<std::uint64_t> rdma_rate{};
+  /// The most bytes that are on their way to this client over RDMA.
+  std::optional<std::uint64_t> in_flight{};
+  /// Whether NICs reach registered GPU memory: "auto", "on" (or else registering fails) or "off".
+  std::optional<std::string> gpudirect{};
+  /// Pins the slabs of nodes on this machine, so that a GPU copies from them with no staging.
+  std::optional<bool> pin_slabs{};
+  /// A file that `read_machine` reads, for where this machine hides which NIC is near which GPU.
+  std::optional<std::string> topology{};
 };
 
 struct ServeOptions {
@@ -86,6 +101,8 @@ struct ServeOptions {
   std::optional<Duration> ramp{};
   /// The NUMA node for its slabs and threads: a number, "off", or "auto" for that of its NIC.
   std::optional<std::string> numa{};
+  /// "auto", "off" or "DEVICE[:PORT],...". Those that are named must work.
+  std::optional<std::string> rdma_devices{};
 };
 
 }  // namespace farspan

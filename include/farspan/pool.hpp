@@ -9,6 +9,7 @@
 
 #include "farspan/options.hpp"
 #include "farspan/region.hpp"
+#include "farspan/registration.hpp"
 #include "farspan/status.hpp"
 
 namespace farspan {
@@ -81,6 +82,14 @@ class FARSPAN_API Pool {
 
   /// The transport chosen for each node that holds a region opened so far, and why.
   [[nodiscard]] std::vector<Path> paths() const;
+
+  /// Lets NICs fill and read `buffer` themselves, so that RDMA transfers within it need no copy.
+  /// It takes milliseconds, so do it once for memory that is used often. Where it cannot be done
+  /// the result says why, and transfers use staging; with `gpudirect` on, that is an error.
+  [[nodiscard]] Registration register_buffer(Buffer buffer, Device device = {});
+
+  /// One for each GPU that has been used so far.
+  [[nodiscard]] std::vector<Route> routes() const;
 
  private:
   friend Pool connect(std::string_view url, const ConnectOptions& options);

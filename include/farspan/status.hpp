@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "farspan/device.hpp"
 #include "farspan/options.hpp"
 #include "farspan/redundancy.hpp"
 
@@ -70,6 +71,21 @@ struct PoolStatus {
   std::vector<RegionInfo> regions{};
 };
 
+/// One of this client's NICs, and the NIC of a node that it talks to.
+struct RailInfo {
+  std::string nic{};
+  std::string remote_nic{};
+  bool up = false;
+  /// Why it is down.
+  std::string problem{};
+  /// Read and written so far, and how many of those were copied for want of a registration.
+  std::uint64_t bytes = 0;
+  std::uint64_t bytes_staged = 0;
+  /// What large transfers of one thread reached lately, and the slower port's speed.
+  double gb_per_s = 0;
+  double link_gb_per_s = 0;
+};
+
 /// How this client reaches one node.
 struct Path {
   std::string node{};
@@ -79,6 +95,37 @@ struct Path {
   /// Whole blocks moved so far.
   std::uint64_t bytes_read = 0;
   std::uint64_t bytes_written = 0;
+  /// Empty unless RDMA has been tried.
+  std::vector<RailInfo> rails{};
+};
+
+/// How bytes get between a NIC and a buffer. With `staging` they are copied through pinned host
+/// memory. `pinned` is for host buffers, and the other two are GPUDirect RDMA.
+enum class Method { staging, pinned, dma_buf, peermem };
+
+/// "staging", "pinned", "dma-buf" or "peermem".
+FARSPAN_API std::string_view to_string(Method method) noexcept;
+
+/// Bytes that went through staging for one reason.
+struct Detour {
+  std::string reason{};
+  std::uint64_t bytes = 0;
+};
+
+/// How this client reaches one GPU.
+struct Route {
+  Device device{};
+  /// Of the buffer that was registered last.
+  Method method = Method::staging;
+  std::string reason{};
+  /// The NICs that it uses while any of them works.
+  std::vector<std::string> nics{};
+  /// By the machine graph. 0 if that does not say.
+  double expected_gb_per_s = 0;
+  /// Whole blocks moved so far, without staging and with it.
+  std::uint64_t bytes_direct = 0;
+  std::uint64_t bytes_staged = 0;
+  std::vector<Detour> detours{};
 };
 
 }  // namespace farspan

@@ -34,6 +34,9 @@ class FARSPAN_API Notifier {
   std::shared_ptr<client::Mailbox> mailbox_;
 };
 
+/// Of reads that are waiting to start, those that somebody needs now go first.
+enum class Priority { demand, prefetch };
+
 struct TransferOptions {
   /// Where the buffers are.
   Device device{};
@@ -47,6 +50,7 @@ struct TransferOptions {
   /// Leaves all the work to the transfer threads, for a caller whose core has better things to do.
   /// Otherwise the threads that start it and wait for it take part, which is sooner done.
   bool background = false;
+  Priority priority = Priority::demand;
 };
 
 /// When a transfer moved bytes: from the end of its wait for a queue or an earlier write.

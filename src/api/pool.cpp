@@ -3,6 +3,7 @@
 #include "api/handle.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "client/enrolment.hpp"
 #include "client/region.hpp"
 #include "node/node.hpp"
 #include "protocol/encoding.hpp"
@@ -26,7 +27,9 @@ std::shared_ptr<client::Pool> connect_embedded(const ClientSettings& settings) {
   own.node_timeout = 24h;
   own.drain_timeout = own.ramp = 0s;
   own.repair_rate = own.scrub_rate = own.headroom = 0;
-  const bool over_tcp = settings.transport == Transport::tcp;
+  const bool over_rdma = settings.transport == Transport::rdma;
+  const bool over_tcp = over_rdma || settings.transport == Transport::tcp;
+  own.rdma_devices = over_rdma ? *settings.rdma_devices : "off";
   const auto node =
       std::make_shared<node::Node>(own, over_tcp ? node::Reach::pool : node::Reach::own_process);
   return make_process_local<client::Pool>(
@@ -145,5 +148,24 @@ void Pool::undrain(std::string_view node, Deadline deadline) {
 }
 
 std::vector<Path> Pool::paths() const { return usable(state_).paths(); }
+
+Registration Pool::register_buffer(Buffer buffer, Device device) {
+  usable(state_);
+  return with_context(
+      [&] {
+        return fmt::format("cannot register {} on {}", format_size(buffer.size()), device.name());
+      },
+      [&] { return Registration(make_process_local<client::Enrolment>(state_, buffer, device)); });
+}
+
+std::vector<Route> Pool::routes() const { return usable(state_).gateways().routes(); }
+
+Registration::Registration(std::shared_ptr<client::Enrolment> state) : state_(std::move(state)) {}
+
+Method Registration::method() const { return state_ ? state_->method() : Method::staging; }
+
+std::string Registration::reason() const {
+  return state_ ? state_->reason() : "no buffer is registered";
+}
 
 }  // namespace farspan

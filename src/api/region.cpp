@@ -29,9 +29,11 @@ Transfer Region::start(std::span<const Item> items, const TransferOptions& optio
   }
 
   client::Terms terms{.writes = kWrites,
+                      .device = options.device,
                       .deadline = options.deadline,
                       .tag = options.tag,
-                      .in_background = options.background};
+                      .in_background = options.background,
+                      .priority = options.priority};
   if (options.notifier != nullptr) {
     usable(options.notifier->mailbox_);
     terms.mailbox = options.notifier->mailbox_;

@@ -36,6 +36,17 @@ std::string_view to_string(Transport transport) noexcept {
     case Transport::automatic: return "auto";
     case Transport::shm: return "shm";
     case Transport::tcp: return "tcp";
+    case Transport::rdma: return "rdma";
+  }
+  return "unknown";
+}
+
+std::string_view to_string(Method method) noexcept {
+  switch (method) {
+    case Method::staging: return "staging";
+    case Method::pinned: return "pinned";
+    case Method::dma_buf: return "dma-buf";
+    case Method::peermem: return "peermem";
   }
   return "unknown";
 }

@@ -34,11 +34,12 @@ bool parse_switch(std::string_view text) {
 
 Transport parse_transport(std::string_view text) {
   const std::string word = lowercase(trim(text));
-  for (const Transport transport : {Transport::automatic, Transport::shm, Transport::tcp}) {
+  for (const Transport transport :
+       {Transport::automatic, Transport::shm, Transport::tcp, Transport::rdma}) {
     if (word == to_string(transport)) return transport;
   }
-  fail(ErrorCode::invalid_argument, "{} is not a transport of this build; use auto, shm or tcp",
-       quote(text));
+  fail(ErrorCode::invalid_argument,
+       "{} is not a transport of this build; use auto, shm, tcp or rdma", quote(text));
 }
 
 std::string parse_numa(std::string_view text) {
@@ -46,6 +47,22 @@ std::string parse_numa(std::string_view text) {
   if (word == "auto" || word == "off") return word;
   return with_context([] { return "use auto, off or a node's number"; },
                       [&] { return std::to_string(parse_count(word)); });
+}
+
+std::string parse_devices(std::string_view text) {
+  std::string word = lowercase(trim(text));
+  if (word == "auto" || word == "off") return word;
+  if (split_list(text).empty()) {
+    fail(ErrorCode::invalid_argument, "{} names no device; use auto, off or names such as mlx5_0",
+         quote(text));
+  }
+  return parse_text(text);
+}
+
+std::string parse_gpudirect(std::string_view text) {
+  if (lowercase(trim(text)) == "auto") return "auto";
+  return with_context([] { return "use auto, on or off"; },
+                      [&] { return parse_switch(text) ? "on" : "off"; });
 }
 
 log::Level parse_level(std::string_view text) {
@@ -74,8 +91,8 @@ constexpr std::array kClientTable{
     row<C, &C::pool, parse_text>("pool", "URL", "",
                                  "The pool: farspan://HOST:PORT[,HOST:PORT...] or embedded"),
     row<C, &C::transport, parse_transport>(
-        "transport", "auto|shm|tcp", "auto",
-        "How data moves; auto takes shared memory for nodes on this machine"),
+        "transport", "auto|shm|tcp|rdma", "auto",
+        "How data moves; auto takes shared memory on this machine, then RDMA, then TCP"),
     row<C, &C::timeout, parse_duration>("timeout", "TIME", "10s",
                                         "How long a node may stay silent before a call fails"),
     row<C, &C::queue_timeout, parse_duration>(
@@ -100,6 +117,26 @@ constexpr std::array kClientTable{
         "What the embedded pool lends; by default half the memory that is available"),
     row<C, &C::keep_affinity, parse_switch>(
         "keep-affinity", "", "false", "Do not move transfer threads to the CPUs near their GPUs"),
+    row<C, &C::rdma_devices, parse_devices>("rdma-devices", "auto|off|LIST", "auto",
+                                            "The RDMA ports to use, such as mlx5_0,mlx5_1:2"),
+    row<C, &C::rdma_traffic_class, parse_count>(
+        "rdma-traffic-class", "N", "0",
+        "The traffic class of RDMA packets: 4 times the DSCP, plus ECN"),
+    row<C, &C::rdma_service_level, parse_count>("rdma-service-level", "N", "0",
+                                                "The service level of RDMA packets"),
+    row<C, &C::rdma_rate, parse_size>("rdma-rate", "SIZE", "0",
+                                      "What it moves over RDMA each second; 0 is no limit"),
+    row<C, &C::in_flight, parse_size>(
+        "in-flight", "SIZE", "",
+        "The most bytes on their way here over RDMA; by default 4MiB for each transfer thread"),
+    row<C, &C::gpudirect, parse_gpudirect>("gpudirect", "auto|on|off", "auto",
+                                           "Whether NICs reach GPU memory; auto follows the "
+                                           "machine graph, and on fails if they cannot"),
+    row<C, &C::pin_slabs, parse_switch>(
+        "pin-slabs", "", "false",
+        "Pin the slabs of nodes on this machine, so that a GPU copies from them with no staging"),
+    row<C, &C::topology, parse_text>(
+        "topology", "FILE", "", "Which NICs are near which GPUs; by default this machine is asked"),
     row<C, &C::log_level, parse_level>("log-level", "LEVEL", "",
                                        "debug, info, warning (the default), error or off"),
 };
@@ -141,6 +178,8 @@ constexpr std::array kNodeTable{
     row<N, &N::numa, parse_numa>(
         "numa", "auto|off|N", "auto",
         "The NUMA node for slabs and threads; auto takes that of the NIC with this node's address"),
+    row<N, &N::rdma_devices, parse_devices>("rdma-devices", "auto|off|LIST", "auto",
+                                            "The RDMA ports to offer, such as mlx5_0,mlx5_1:2"),
     row<N, &N::lease_timeout, parse_duration>("lease-timeout", "TIME", "30s",
                                               "How long a silent writer keeps its leases"),
     row<N, &N::scratch_timeout, parse_duration>(
@@ -191,6 +230,8 @@ void fill(Settings& settings, std::span<const Setting<Settings>> table) {
   if (!settings.threads) settings.threads = std::clamp(usable_cpus() / 2, 1U, 8U);
   require(*settings.threads >= 1 && *settings.threads <= 256, "threads", "from 1 to 256");
   require(*settings.spin >= 0s && *settings.spin <= 1s, "spin", "from 0 to 1 s");
+  settings.rdma_devices = with_context([] { return "rdma-devices"; },
+                                       [&] { return parse_devices(*settings.rdma_devices); });
   if (settings.log_level) log::set_level(*settings.log_level);
 }
 
@@ -216,6 +257,15 @@ ClientSettings resolve(ClientSettings settings) {
   if (!settings.staging) settings.staging = 8_MiB * *settings.threads;
   require(*settings.staging >= 1_MiB * *settings.threads, "staging",
           "at least 1 MiB for each transfer thread");
+  if (!settings.in_flight) settings.in_flight = 4_MiB * *settings.threads;
+  require(*settings.in_flight >= 1_MiB * *settings.threads && *settings.in_flight <= 64_GiB,
+          "in-flight", "at least 1 MiB for each transfer thread, and 64 GiB at most");
+  require(*settings.rdma_traffic_class <= 255, "rdma-traffic-class", "from 0 to 255");
+  require(*settings.rdma_service_level <= 15, "rdma-service-level", "from 0 to 15");
+  require(*settings.rdma_rate == 0 || *settings.rdma_rate >= 1_MiB, "rdma-rate",
+          "0, or at least 1 MiB (a bare number is bytes)");
+  settings.gpudirect = with_context([] { return "gpudirect"; },
+                                    [&] { return parse_gpudirect(*settings.gpudirect); });
   return settings;
 }
 

@@ -36,12 +36,12 @@ struct BenchIo : Client {
     progress.reset();
 
     explain_transport(pool);
-    report(result, benchmark.working_set(), pool.paths());
+    report(result, benchmark.working_set(), pool);
     return kFine;
   }
 
-  void report(const bench_io::Result& result, std::uint64_t working_set,
-              const std::vector<Path>& paths) const {
+  void report(const bench_io::Result& result, std::uint64_t working_set, const Pool& pool) const {
+    const std::vector<Path> paths = pool.paths();
     const std::string_view op = options.op == Mode::read ? "read" : "write";
     const double ops_per_s = static_cast<double>(result.operations) / to_seconds(result.elapsed);
     const double gb_per_s = ops_per_s * static_cast<double>(options.size) / 1e9;
@@ -62,7 +62,8 @@ struct BenchIo : Client {
                   {"p50_us", microseconds(result.p50)},
                   {"p99_us", microseconds(result.p99)},
                   {"transport", transports_used(paths)},
-                  {"paths", paths_json(paths)}});
+                  {"paths", paths_json(paths)},
+                  {"routes", routes_json(pool.routes())}});
       return;
     }
     print(

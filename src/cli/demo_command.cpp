@@ -111,7 +111,7 @@ std::string describe_setting(const demo::Options& options, const demo::Report& r
   rows.push_back({"Memory", fmt::format("a budget of {} on {}; this process peaked at {} of RAM",
                                         format_size(report.budget_bytes), report.device.name(),
                                         format_size(report.peak_memory_bytes))});
-  if (transports_used(report.paths) != "tcp" || report.pool == "embedded") {
+  if (transports_used(report.paths).starts_with("shm") || report.pool == "embedded") {
     rows.push_back({"", "(that counts the nodes' memory that it shares)"});
   }
   const demo::CpuSplit& cpus = report.cpus;

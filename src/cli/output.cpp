@@ -73,7 +73,42 @@ Json paths_json(const std::vector<Path>& paths) {
                     {"transport", to_string(path.transport)},
                     {"reason", path.reason},
                     {"bytes_read", path.bytes_read},
-                    {"bytes_written", path.bytes_written}});
+                    {"bytes_written", path.bytes_written},
+                    {"rails", rails_json(path.rails)}});
+  }
+  return list;
+}
+
+Json rails_json(const std::vector<RailInfo>& rails) {
+  Json list = Json::array();
+  for (const RailInfo& rail : rails) {
+    list.push_back({{"nic", rail.nic},
+                    {"remote_nic", rail.remote_nic},
+                    {"up", rail.up},
+                    {"problem", rail.problem},
+                    {"bytes", rail.bytes},
+                    {"bytes_staged", rail.bytes_staged},
+                    {"gb_per_s", rail.gb_per_s},
+                    {"link_gb_per_s", rail.link_gb_per_s}});
+  }
+  return list;
+}
+
+Json routes_json(const std::vector<Route>& routes) {
+  Json list = Json::array();
+  for (const Route& route : routes) {
+    Json detours = Json::array();
+    for (const Detour& detour : route.detours) {
+      detours.push_back({{"reason", detour.reason}, {"bytes", detour.bytes}});
+    }
+    list.push_back({{"device", route.device.name()},
+                    {"method", to_string(route.method)},
+                    {"reason", route.reason},
+                    {"nics", route.nics},
+                    {"expected_gb_per_s", route.expected_gb_per_s},
+                    {"bytes_direct", route.bytes_direct},
+                    {"bytes_staged", route.bytes_staged},
+                    {"detours", std::move(detours)}});
   }
   return list;
 }

@@ -30,5 +30,7 @@ std::string format_paths(const std::vector<Path>& paths);
 /// "shm", "tcp", "shm+tcp", or "none" if no node has been reached.
 std::string transports_used(const std::vector<Path>& paths);
 Json paths_json(const std::vector<Path>& paths);
+Json rails_json(const std::vector<RailInfo>& rails);
+Json routes_json(const std::vector<Route>& routes);
 
 }  // namespace farspan::cli

@@ -22,7 +22,14 @@ Atlas::Atlas(Pool& pool, const protocol::RegionReply& opened, std::uint64_t leas
       redundancy_(opened.region.redundancy),
       seen_layouts_(opened.layouts) {}
 
-void Atlas::adopt(const RegionRecord& record, Clock::time_point limit) {
+bool Atlas::has_rails() const {
+  if (!has_rdma_peers_) return false;
+  const std::lock_guard lock(mutex_);
+  return std::any_of(rdma_peers_.begin(), rdma_peers_.end(), std::mem_fn(&Peer::has_rails));
+}
+
+void Atlas::adopt(const RegionRecord& record, Clock::time_point limit,
+                  Clock::time_point long_limit) {
   Mappings mappings = adopt_holders(record);
   {
     Layout layout{redundancy_, {}};
@@ -38,15 +45,34 @@ void Atlas::adopt(const RegionRecord& record, Clock::time_point limit) {
     if (layouts_.empty() || layouts_.back() != layout) layouts_.push_back(std::move(layout));
     layout_ = &layouts_.back();
   }
-  if (mappings.empty()) return;
-  // Until a slow node has answered, its slabs are read through its socket.
-  const transport::Loop::Demand demand(pool_.lane(0).loop());
-  for (auto& mapping : mappings) {
+  if (!mappings.empty()) await(std::move(mappings), limit, long_limit);
+}
+
+/// Until a slow node has answered, its slabs are read through its socket.
+void Atlas::await(Mappings mappings, Clock::time_point limit, Clock::time_point long_limit) {
+  std::list<transport::Loop::Demand> demands;
+  for (std::size_t i = 0; i < (has_rdma_peers_ ? pool_.lane_count() : 1); ++i) {
+    demands.emplace_back(pool_.lane(i).loop());
+  }
+  std::set<Peer*> alive;
+  for (auto& [peer, mapping] : mappings) {
     if (mapping.wait_until(limit) != std::future_status::ready) continue;
     const std::optional<Error> error = mapping.get();
     // A node that is gone fails the transfers that need it, and leaves the rest readable.
     if (error && error->code() != ErrorCode::unavailable && error->code() != ErrorCode::lost) {
       throw Error(*error);
+    }
+    if (!error && peer->transport() == Transport::rdma) alive.insert(peer);
+  }
+  for (Peer* peer : alive) peer->connect_rails(pool_).wait_until(long_limit);
+}
+
+void Atlas::pin_windows(device::Backend& backend) const {
+  for (const Layout::Extent& extent : layout().extents) {
+    for (const Column* column : extent.columns) {
+      for (Slab* slab : column->holders().current) {
+        if (slab != nullptr) slab->pin(backend);
+      }
     }
   }
 }
@@ -71,12 +97,16 @@ Atlas::Mappings Atlas::adopt_holders(const RegionRecord& record) {
   for (const protocol::Column& column : columns) {
     adopt_column(column, record.epoch, peers);
     for (Slab* slab : columns_.at(column.place).column.holders().current) {
-      if (slab == nullptr || slab->peer->transport() != Transport::shm ||
-          slab->open_window() != nullptr || slab->is_being_mapped.exchange(true)) {
-        continue;
-      }
-      mappings.push_back(slab->peer->map(pool_.lane(0), slab->shared_from_this()));
+      if (slab == nullptr) continue;
+      auto mapping = slab->peer->map(pool_.lane(0), *slab);
+      if (mapping.valid()) mappings.emplace_back(slab->peer, std::move(mapping));
     }
+  }
+  for (const auto& [id, peer] : peers) {
+    if (peer->transport() != Transport::rdma) continue;
+    peer->connect_rails(pool_);
+    rdma_peers_.insert(peer);
+    has_rdma_peers_ = true;
   }
   // Under its successor's epoch, a writer that has been replaced would pass the fence.
   if (!is_replaced_ && record.epoch > epoch_) epoch_ = record.epoch;
@@ -93,12 +123,8 @@ void Atlas::adopt_column(const protocol::Column& described, std::uint32_t epoch,
   for (const SlabRecord& record : described.slabs) {
     if (record.state == SlabRecord::State::planned) continue;
     auto& slab = slabs_[record.id];
-    if (!slab) {
-      slab = std::make_shared<Slab>();
-      slab->id = record.id;
-      slab->peer = peers.at(record.node.id);
-      slab->piece = record.piece;
-    }
+    if (!slab) slab = std::make_shared<Slab>(record.id, peers.at(record.node.id), record.piece);
+    holders.has_rails |= slab->peer->transport() == Transport::rdma;
     holders.is_near |= slab->peer->transport() == Transport::shm;
     (record.is_current() ? holders.current[record.piece] : holders.filling.emplace_back()) =
         slab.get();
@@ -109,7 +135,7 @@ void Atlas::adopt_column(const protocol::Column& described, std::uint32_t epoch,
     return;
   } else {
     for (const Slab* old : history.back().current) {
-      if (old != nullptr && described.find(old->id) == nullptr) old->close_window();
+      if (old != nullptr && described.find(old->id) == nullptr) old->close();
     }
   }
   column.latest = &history.emplace_back(std::move(holders));

@@ -34,8 +34,15 @@ class Atlas {
     if (is_decoding() != is) is_decoding_.store(is, std::memory_order_relaxed);
   }
 
-  /// Takes over a record's layout and slabs, and waits until `limit` for windows on them.
-  void adopt(const protocol::RegionRecord& record, Clock::time_point limit);
+  /// Whether RDMA was chosen for any of its nodes, and has not been found to fail.
+  [[nodiscard]] bool has_rails() const;
+
+  /// Takes over a record's layout and slabs. Waits until `limit` for windows and grants, and until
+  /// `long_limit` for rails to the nodes that have answered.
+  void adopt(const protocol::RegionRecord& record, Clock::time_point limit,
+             Clock::time_point long_limit);
+  /// Pins the windows that are not yet pinned.
+  void pin_windows(device::Backend& backend) const;
 
   /// Has the catalog consulted soon. A writer names the slabs that it cannot write to.
   [[nodiscard]] std::uint64_t ask(std::span<const std::uint64_t> doubted);
@@ -64,8 +71,9 @@ class Atlas {
     /// Old ones are kept, so that transfers need no reference count.
     std::list<Holders> history;
   };
-  using Mappings = std::vector<std::future<std::optional<Error>>>;
+  using Mappings = std::vector<std::pair<Peer*, std::future<std::optional<Error>>>>;
 
+  void await(Mappings mappings, Clock::time_point limit, Clock::time_point long_limit);
   Mappings adopt_holders(const protocol::RegionRecord& record);
   void adopt_column(const protocol::Column& described, std::uint32_t epoch,
                     const std::map<std::uint64_t, Peer*>& peers);
@@ -79,6 +87,7 @@ class Atlas {
   std::atomic<bool> is_replaced_{false};
   std::atomic<bool> is_removed_{false};
   std::atomic<bool> is_decoding_{false};
+  std::atomic<bool> has_rdma_peers_{false};
 
   // Counts of questions, and of torn writes.
   std::atomic<std::uint64_t> asked_{0};
@@ -94,6 +103,7 @@ class Atlas {
   std::map<std::uint64_t, std::shared_ptr<Slab>> slabs_;
   std::map<std::uint32_t, Known> columns_;  // By place.
   std::list<Layout> layouts_;
+  std::set<const Peer*> rdma_peers_;
 };
 
 }  // namespace farspan::client

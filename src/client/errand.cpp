@@ -37,7 +37,7 @@ void Errand::Leg::on_late() {
 
 void Errand::Leg::on_failure(const Error& cause) {
   // Reading a freed slab would fill it with fresh pages.
-  if (cause.code() == ErrorCode::lost) slab->close_window();
+  if (cause.code() == ErrorCode::lost) slab->close();
   state = State::failed;
   is_late = false;
   error = cause;
@@ -105,7 +105,15 @@ void Errand::lay_out(std::uint32_t piece) {
 
 transport::Link& Errand::link(const Leg& leg) const { return leg.slab->peer->link(step_.lane()); }
 
-void Errand::submit(Leg& leg, protocol::Type type, Leg::Alert alert) {
+void Errand::prepare_landing(Leg& leg) {
+  lay_out(leg.slab->piece);
+  leg.checked = 0;
+  leg.landing = {std::as_writable_bytes(std::span(leg.trailers)),
+                 std::span(leg.view.data, step_.segment().piece_bytes())};
+  leg.stride = leg.view.stride;
+}
+
+void Errand::submit(Leg& leg, protocol::Type type, Leg::Alert alert, bool in_place) {
   const Segment& segment = step_.segment();
   leg.state = Leg::State::pending;
   leg.error.reset();
@@ -117,6 +125,10 @@ void Errand::submit(Leg& leg, protocol::Type type, Leg::Alert alert) {
   leg.alert = alert;
   leg.patient_since = step_.operation().patient_since();
   leg.repeatable = true;  // A repeated write has the same version and bytes.
+  leg.grant = leg.slab->open_grant();
+  leg.memory = in_place ? step_.keys() : nullptr;
+  leg.near_nics = step_.operation().near_nics();
+  leg.is_prefetch = step_.operation().is_prefetch();
   link(leg).submit(leg);
 }
 

@@ -55,6 +55,12 @@ class Errand {
     std::vector<codec::Trailer> trailers;
     std::vector<std::uint32_t> sums;
     Buffers::Loan buffer;
+    /// Registered memory in which a NIC's read seemed to leave block `at` damaged.
+    struct {
+      const transport::rdma::Registered* memory = nullptr;
+      std::size_t at = 0;
+      std::uint32_t checksum = 0;
+    } suspect;
   };
 
   explicit Errand(Step& step) : step_(step) {}
@@ -71,6 +77,7 @@ class Errand {
   void let_go();
   /// Starts afresh with a leg for each piece, and then one for each slab that is being filled.
   void take_holders();
+  [[nodiscard]] const Holders& holders() const { return *holders_; }
   [[nodiscard]] bool holders_have_changed() const;
   [[nodiscard]] std::span<const std::unique_ptr<Leg>> legs() const {
     return {legs_.data(), count_};
@@ -83,7 +90,10 @@ class Errand {
   /// The step's own blocks of a data piece, without trailers.
   [[nodiscard]] codec::Piece own_blocks(std::uint32_t piece) const;
   [[nodiscard]] transport::Link& link(const Leg& leg) const;
-  void submit(Leg& leg, protocol::Type type, Leg::Alert alert);
+  /// Has a read of the leg's piece land in its view.
+  void prepare_landing(Leg& leg);
+  /// `in_place` if the blocks that move are the step's own.
+  void submit(Leg& leg, protocol::Type type, Leg::Alert alert, bool in_place);
   void withdraw(Leg& leg) const;
 
   void ask(std::span<const std::uint64_t> doubted = {});

@@ -66,7 +66,8 @@ std::optional<std::uint32_t> Fetch::best_unused() const {
 void Fetch::launch(std::uint32_t piece, bool in_place) {
   Leg& own = leg(piece);
   own.is_in_place = in_place;
-  const transport::Window* window = own.slab->window.load(std::memory_order_acquire);
+  own.suspect.memory = nullptr;
+  const transport::Window* window = own.slab->window();
   if (window == nullptr) return request(own, Type::read);
   lay_out(piece);
   const auto cache =
@@ -77,15 +78,8 @@ void Fetch::launch(std::uint32_t piece, bool in_place) {
 }
 
 void Fetch::request(Leg& leg, Type type) {
-  submit(leg, type, redundancy().extra() == 0 ? Leg::Alert::never : Leg::Alert::when_slow);
-}
-
-void Fetch::prepare(Leg& leg) {
-  lay_out(leg.slab->piece);
-  leg.checked = 0;
-  leg.landing = {std::as_writable_bytes(std::span(leg.trailers)),
-                 std::span(leg.view.data, step().segment().piece_bytes())};
-  leg.stride = leg.view.stride;
+  submit(leg, type, redundancy().extra() == 0 ? Leg::Alert::never : Leg::Alert::when_slow,
+         leg.is_in_place);
 }
 
 /// Blocks are verified as they land, while they are cached. `checked` stops at one that is bad.
@@ -111,6 +105,7 @@ bool Fetch::check_reply(Leg& leg) {
   if (leg.checked != segment.blocks) {
     // A write that overlapped the read looks just like corruption, until the node takes its lock.
     if (leg.header.type == Type::read) {
+      leg.suspect = {leg.memory, leg.checked, leg.trailers[leg.checked].checksum};
       request(leg, Type::reread);
       return false;
     }
@@ -127,16 +122,18 @@ bool Fetch::check_reply(Leg& leg) {
     codec::sift(leg.view, leg.checked, segment.blocks);
   }
   leg.slab->peer->bytes_read.add(segment.piece_bytes());
-  if (leg.header.type == Type::reread) reopen_window(*leg.slab);
+  if (leg.memory != nullptr) leg.memory->vouch();
+  // The block was sound all along, so the NIC put it in pages that are no longer the buffer's.
+  if (leg.suspect.memory != nullptr && !leg.error &&
+      leg.trailers[leg.suspect.at].checksum == leg.suspect.checksum) {
+    leg.suspect.memory->doubt();
+  }
+  // A window closes with its connection, and a grant ends when the slab is cut down. If the node
+  // still has the slab, reads need not go through it.
+  if (leg.header.type == Type::reread || leg.slab->peer->has_rails()) {
+    leg.slab->peer->map(step().operation().region().pool().lane(0), *leg.slab);
+  }
   return true;
-}
-
-/// A window closes with its connection. If the node still has the slab, reads need not go through
-/// it.
-void Fetch::reopen_window(Slab& slab) const {
-  const transport::Window* window = slab.window.load(std::memory_order_acquire);
-  if (window == nullptr || window->is_open() || slab.is_being_mapped.exchange(true)) return;
-  slab.peer->map(step().operation().region().pool().lane(0), slab.shared_from_this());
 }
 
 void Fetch::advance() {

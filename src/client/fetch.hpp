@@ -35,7 +35,6 @@ class Fetch final : public Errand {
   void launch(std::uint32_t piece, bool in_place);
   void request(Leg& leg, protocol::Type type);
   bool check_reply(Leg& leg);
-  void reopen_window(Slab& slab) const;
 
   void advance();
   [[nodiscard]] bool is_whole_in_place() const;
@@ -47,7 +46,7 @@ class Fetch final : public Errand {
   bool assemble();
   void end(const Error* error);
 
-  void prepare(Leg& leg) override;
+  void prepare(Leg& leg) override { prepare_landing(leg); }
   void on_progress(Leg& leg, std::size_t bytes) override;
   void on_news(Leg& leg) override;
   void reconsider() override;

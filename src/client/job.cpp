@@ -96,8 +96,7 @@ Job::Pause Job::issue(std::ptrdiff_t& allowance) {
   std::size_t shared_bytes = 0;
   is_busy_ = true;
   while (has_more_ && steps_.size() < kMaxSteps && bytes_under_way_ < operation_.max_under_way_) {
-    if (!next_) next_ = operation_.next_segment();
-    if (!next_) {
+    if (!next_ && !find_next()) {
       has_more_ = false;
       break;
     }
@@ -105,17 +104,17 @@ Job::Pause Job::issue(std::ptrdiff_t& allowance) {
       pause = Pause::out_of_turn;
       break;
     }
-    std::byte* staging = nullptr;
-    if (port_->has_staging() && (staging = port_->take_staging(next_->bytes())) == nullptr) {
+    Step::Room room;
+    if (!find_room(room)) {
       pause = Pause::needs_staging;
       break;
     }
     const Segment segment = *std::exchange(next_, std::nullopt);
-    if (segment.column->holders().is_near)
+    if (segment.column->holders().is_near && room.sums == nullptr)
       allowance -= static_cast<std::ptrdiff_t>(segment.bytes());
     bytes_under_way_ += segment.bytes();
     if (!operation_.away_.empty()) shared_bytes += segment.bytes();
-    lane_.take_step(steps_).start(*this, segment, staging);
+    lane_.take_step(steps_).start(*this, segment, std::move(room));
   }
   is_busy_ = false;
   if (pause == Pause::needs_nothing) {
@@ -123,6 +122,50 @@ Job::Pause Job::issue(std::ptrdiff_t& allowance) {
     end_if_idle();
   }
   return pause;
+}
+
+bool Job::find_next() {
+  is_next_a_repeat_ = !repeats_.empty();
+  next_ = is_next_a_repeat_ ? repeats_.back() : operation_.next_segment();
+  if (is_next_a_repeat_) repeats_.pop_back();
+  return next_.has_value();
+}
+
+/// For the next segment. Returns false if the port has none now.
+bool Job::find_room(Step::Room& room) {
+  room.enrolled = find_enrolled(*next_);
+  if (!port_->has_staging()) return true;
+  room.obstacle = is_next_a_repeat_ ? Obstacle::degraded : obstacle(*next_, room.enrolled.get());
+  if (room.obstacle == Obstacle::none)
+    return (room.sums = port_->take_sums(next_->bytes())) != nullptr;
+  return (room.staging = port_->take_staging(next_->bytes())) != nullptr;
+}
+
+Registry::Entry Job::find_enrolled(const Segment& segment) {
+  if (!segment.column->holders().has_rails || segment.whole() == nullptr) return nullptr;
+  const ConstBuffer part(segment.whole(), segment.bytes());
+  if (!enrolled_ || !enrolled_->covers(part)) {
+    enrolled_ = operation_.region_.pool().registry().find(part, operation_.terms_.backend);
+  }
+  return enrolled_;
+}
+
+/// What keeps a segment from going straight to or from the GPU.
+Obstacle Job::obstacle(const Segment& segment, const Enrolled* enrolled) const {
+  const Redundancy redundancy = operation_.region_.atlas().redundancy();
+  const bool has_keys = enrolled != nullptr && enrolled->keys;
+  const Obstacle found = operation_.terms_.writes
+                             ? Put::obstacle(segment.column->holders(), redundancy, has_keys)
+                             : DirectFetch::obstacle(segment, redundancy, has_keys, lane_);
+  if (found != Obstacle::none && found != Obstacle::unregistered) return found;
+  const auto address = reinterpret_cast<std::uintptr_t>(segment.whole());
+  if (address == 0 || address % device::Summer::kAlignment != 0) return Obstacle::partial;
+  return found == Obstacle::unregistered && enrolled != nullptr ? Obstacle::refused : found;
+}
+
+void Job::repeat_with_staging(const Segment& segment) {
+  repeats_.push_back(segment);
+  has_more_ = true;
 }
 
 void Job::on_step_ended(Step& step) {
@@ -157,6 +200,7 @@ void Job::end_if_idle() {
   if (has_more_ || is_busy_ || !steps_.empty() || state_ == State::ended) return;
   state_ = State::ended;
   if (this == &operation_.home_) operation_.terms_.after.reset();
+  enrolled_.reset();
   deadline_.reset();
   demand_.reset();
   lane_.retire(std::move(keep_alive_));

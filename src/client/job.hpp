@@ -33,6 +33,8 @@ class Job {
   /// Takes back what can be taken back, and ends once the rest has finished.
   void stop();
 
+  /// Just before the segment's step ends.
+  void repeat_with_staging(const Segment& segment);
   void on_step_ended(Step& step);
   void fail(const Error& error);
 
@@ -42,6 +44,10 @@ class Job {
   void check_patience();
   void await_queue();
   void run();
+  [[nodiscard]] bool find_next();
+  [[nodiscard]] bool find_room(Step::Room& room);
+  [[nodiscard]] Registry::Entry find_enrolled(const Segment& segment);
+  [[nodiscard]] Obstacle obstacle(const Segment& segment, const Enrolled* enrolled) const;
   void end_if_idle();
 
   Operation& operation_;
@@ -52,6 +58,10 @@ class Job {
   std::optional<transport::Loop::Timer> deadline_;
   std::optional<transport::Loop::Demand> demand_;
   std::optional<Segment> next_;
+  bool is_next_a_repeat_ = false;
+  std::vector<Segment> repeats_;
+  /// That of the last segment, which spares most of them the search.
+  Registry::Entry enrolled_;
   Step::List steps_;
   std::size_t bytes_under_way_ = 0;
   bool has_more_ = true;

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "base/settings.hpp"
+#include "client/network.hpp"
 #include "client/port.hpp"
 #include "topology/numa.hpp"
 #include "transport/loop.hpp"
@@ -14,12 +15,20 @@ namespace farspan::client {
 /// before destroying it.
 class Lane {
  public:
-  Lane(std::size_t index, const ClientSettings& settings)
-      : index_(index), settings_(settings), loop_("farspan-lane", *settings.spin) {}
+  Lane(std::size_t index, const ClientSettings& settings, Network& network)
+      : index_(index),
+        settings_(settings),
+        network_(network),
+        loop_("farspan-lane", *settings.spin) {}
 
   [[nodiscard]] std::size_t index() const { return index_; }
   [[nodiscard]] transport::Loop& loop() { return loop_; }
   [[nodiscard]] Buffers& buffers() { return buffers_; }
+  /// Only if there is a fabric.
+  [[nodiscard]] transport::rdma::Hub& hub() {
+    if (!hub_) hub_ = network_.make_hub(loop_);
+    return *hub_;
+  }
 
   /// The first call for a CUDA device sets up its staging, moves the thread near it, and may throw.
   Port& port(device::Backend* backend) {
@@ -61,7 +70,9 @@ class Lane {
 
   const std::size_t index_;
   const ClientSettings& settings_;
+  Network& network_;
   transport::Loop loop_;
+  std::unique_ptr<transport::rdma::Hub> hub_;
   topology::Seat seat_;
   Buffers buffers_;
   std::list<Port> ports_;

@@ -16,6 +16,8 @@ struct Holders {
   std::vector<Slab*> filling;
   /// Whether any of them is read through shared memory.
   bool is_near = false;
+  /// Whether any is on a node for which RDMA was chosen.
+  bool has_rails = false;
 
   friend bool operator==(const Holders&, const Holders&) = default;
 };

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <list>
 
+#include "client/gateway.hpp"
 #include "client/job.hpp"
 #include "client/mailbox.hpp"
 #include "client/write_order.hpp"
@@ -16,8 +17,10 @@ class Region;
 /// How a transfer is to be carried out.
 struct Terms {
   bool writes = false;
-  /// Null for host memory.
+  Device device{};
+  /// Both are null for host memory. The region sets the second.
   device::Backend* backend = nullptr;
+  Gateway* gateway = nullptr;
   /// The buffers are touched only once this has fired.
   std::unique_ptr<device::Event> after{};
   Deadline deadline{};
@@ -25,6 +28,7 @@ struct Terms {
   std::uint64_t tag = 0;
   /// Leaves all the work to the lanes' threads, because the caller's core is for computing.
   bool in_background = false;
+  Priority priority = Priority::demand;
   /// Called on a lane just before it is done. It must not block.
   std::function<void()> on_ending{};
 };
@@ -46,6 +50,10 @@ class Operation : public std::enable_shared_from_this<Operation> {
     return has_fixed_deadline() ? std::nullopt : std::optional(started_);
   }
   [[nodiscard]] Region& region() const { return region_; }
+  [[nodiscard]] bool is_prefetch() const { return terms_.priority == Priority::prefetch; }
+  [[nodiscard]] transport::rdma::NicSet near_nics() const {
+    return terms_.gateway != nullptr ? terms_.gateway->near_nics() : transport::rdma::kAllNics;
+  }
   /// Of a write: higher than that of the handle's earlier ones.
   [[nodiscard]] std::uint64_t number() const { return ticket_.number; }
   /// Whether it was done by `limit`.

@@ -2,7 +2,8 @@
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
-#include "client/lane.hpp"
+#include "client/pool.hpp"
+#include "protocol/encoding.hpp"
 
 namespace farspan::client {
 
@@ -12,14 +13,16 @@ std::uint64_t Tally::total() const {
   return total;
 }
 
-/// It has no deadline: if the node is frozen, the window appears when it thaws.
+/// It has no deadline: if the node is frozen, the window or grant appears when it thaws.
 class Peer::MapRequest final : public transport::Exchange {
  public:
   using Outcome = std::promise<std::optional<Error>>;
 
   MapRequest(Peer& peer, std::shared_ptr<Slab> slab, Outcome outcome)
       : peer_(peer), slab_(std::move(slab)), outcome_(std::move(outcome)) {
-    header = {.type = protocol::Type::map, .slab = slab_->id};
+    header = {.type = peer.board_ ? protocol::Type::rdma_grant : protocol::Type::map,
+              .slab = slab_->id};
+    repeatable = peer.board_.has_value();
   }
 
   std::list<MapRequest>::iterator self;
@@ -27,24 +30,42 @@ class Peer::MapRequest final : public transport::Exchange {
  private:
   void on_reply(transport::Reply& reply) override {
     try {
-      const auto window = slab_->windows.emplace_back(std::make_shared<transport::Window>(reply));
-      slab_->window = window.get();
-      auto& known = peer_.windows_;
-      if (known.size() == known.capacity()) {
-        std::erase_if(known, [](const auto& other) { return other.expired(); });
-      }
-      known.push_back(window);
+      peer_.board_
+          ? slab_->add(protocol::decode<protocol::RdmaGrant>(transport::text_of(reply.payload)))
+          : add_window(std::make_shared<transport::Window>(reply));
     } catch (const std::exception&) {
       return on_failure(current_error());
     }
+    slab_->is_being_mapped = false;
     finish(std::nullopt);
   }
 
-  void on_failure(const Error& error) override { finish(error); }
+  void add_window(const std::shared_ptr<transport::Window>& window) const {
+    slab_->add(window);
+    auto& known = peer_.windows_;
+    if (known.size() == known.capacity()) {
+      std::erase_if(known, [](const auto& other) { return other.expired(); });
+    }
+    known.push_back(window);
+  }
+
+  void on_failure(const Error& error) override {
+    const ErrorCode code = error.code();
+    if (!peer_.board_ || code == ErrorCode::unavailable || code == ErrorCode::lost) {
+      slab_->is_being_mapped = false;
+      return finish(error);
+    }
+    if (peer_.settings_.transport == Transport::rdma) {
+      return finish(make_error(code, "{}; or use the transport tcp or auto", error.what()));
+    }
+    // The board tells of a node that has no RDMA at all.
+    if (code != ErrorCode::unsupported) log::warning("reading a slab over tcp: {}", error.what());
+    finish(std::nullopt);
+  }
+
   void on_silence(const Error& /*error*/) override { patient_since.reset(); }
 
   void finish(const std::optional<Error>& error) {
-    slab_->is_being_mapped = false;
     outcome_.set_value(error);
     peer_.map_requests_.erase(self);
   }
@@ -70,7 +91,7 @@ class Peer::Parcel final : public transport::Exchange {
   void on_reply(transport::Reply& /*reply*/) override { way_.parcels.erase(self); }
   void on_failure(const Error& /*error*/) override { way_.parcels.erase(self); }
   void on_silence(const Error& error) override {
-    way_.link->withdraw(*this);
+    way_.socket->withdraw(*this);
     on_failure(error);
   }
 
@@ -79,23 +100,34 @@ class Peer::Parcel final : public transport::Exchange {
 };
 
 Peer::Peer(transport::Endpoint endpoint, Transport transport, std::string reason,
-           const ClientSettings& settings)
+           const ClientSettings& settings, const transport::rdma::Fabric* fabric)
     : endpoint_(std::move(endpoint)),
       transport_(transport),
       reason_(std::move(reason)),
       settings_(settings),
-      ways_(*settings.threads) {}
+      ways_(*settings.threads) {
+  if (fabric != nullptr) board_.emplace(*fabric, name(), ways_.size());
+}
 
 Peer::~Peer() = default;
 
 Path Peer::path() const {
-  return {name(), transport_, reason_, bytes_read.total(), bytes_written.total()};
+  Path path{name(), transport_, reason_, bytes_read.total(), bytes_written.total()};
+  if (!board_) return path;
+  path.rails = board_->rails();
+  if (board_->has_outage() && settings_.transport == Transport::automatic) {
+    path.transport = Transport::tcp;
+    path.reason = board_->outage();
+  }
+  return path;
 }
 
 void Peer::check_silence(Clock::time_point since) const {
   const Clock::time_point now = Clock::now();
   for (const Way& way : ways_) {
-    const Clock::time_point silent_since = way.silent_since.load(std::memory_order_relaxed);
+    const Clock::time_point silent_since =
+        std::min(way.socket_silent_since.load(std::memory_order_relaxed),
+                 way.rails_silent_since.load(std::memory_order_relaxed));
     if (std::max(silent_since, since) <= now - *settings_.timeout) {
       fail(ErrorCode::timed_out, "node {} has not answered for {}", name(),
            format_duration(now - silent_since));
@@ -103,43 +135,80 @@ void Peer::check_silence(Clock::time_point since) const {
   }
 }
 
-transport::Link& Peer::link(Lane& lane) {
-  auto& [silent_since, link, parcels] = ways_[lane.index()];
-  if (!link) {
-    transport::LinkOptions options{
-        .timeout = *settings_.timeout,
-        .slow_after = *settings_.hedge,
-        .silent_after = std::min(*settings_.failover, *settings_.timeout / 2),
-        .silent_since = &silent_since};
-    if (lane.index() == 0) options.on_disconnect = [this] { close_windows(); };
-    link = make_socket_link(lane.loop(), endpoint_, std::move(options));
-  }
-  return *link;
+Peer::Way& Peer::way(Lane& lane) {
+  Way& own = ways_[lane.index()];
+  if (!own.socket) open(own, lane);
+  return own;
 }
 
-std::future<std::optional<Error>> Peer::map(Lane& first_lane, std::shared_ptr<Slab> slab) {
+void Peer::open(Way& way, Lane& lane) {
+  transport::LinkOptions options{
+      .timeout = *settings_.timeout,
+      .slow_after = *settings_.hedge,
+      .silent_after = std::min(*settings_.failover, *settings_.timeout / 2),
+      .silent_since = &way.socket_silent_since};
+  transport::rdma::RdmaLink::Options for_rails{options, name(), lane.index(),
+                                               settings_.transport == Transport::automatic};
+  for_rails.silent_since = &way.rails_silent_since;
+  if (board_) {
+    options.on_disconnect = [&way] { way.rails->on_socket_lost(); };
+  } else if (lane.index() == 0) {
+    options.on_disconnect = [this] { close_windows(); };
+  }
+  way.socket = make_socket_link(lane.loop(), endpoint_, std::move(options));
+  if (!board_) return;
+  way.rails = std::make_unique<transport::rdma::RdmaLink>(lane.hub(), *way.socket, *board_,
+                                                          std::move(for_rails));
+}
+
+transport::Link& Peer::link(Lane& lane) {
+  const Way& own = way(lane);
+  return own.rails ? *own.rails : *own.socket;
+}
+
+std::shared_future<void> Peer::connect_rails(Pool& pool) {
+  std::call_once(connects_, [&] {
+    const auto all = std::make_shared<std::promise<void>>();
+    const auto left = std::make_shared<std::atomic<std::size_t>>(ways_.size());
+    connected_ = all->get_future();
+    for (std::size_t i = 0; i < ways_.size(); ++i) {
+      pool.lane(i).loop().post([this, &lane = pool.lane(i), all, left] {
+        way(lane).rails->connect([all, left](const Error* /*error*/) {
+          if (--*left == 0) all->set_value();
+        });
+      });
+    }
+  });
+  return connected_;
+}
+
+std::future<std::optional<Error>> Peer::map(Lane& first_lane, Slab& slab) {
+  const bool lacks_one = transport_ == Transport::shm
+                             ? slab.open_window() == nullptr
+                             : transport_ == Transport::rdma && slab.open_grant() == nullptr;
+  if (!lacks_one || slab.is_being_mapped || slab.is_being_mapped.exchange(true)) return {};
   auto outcome = std::make_shared<MapRequest::Outcome>();
   auto future = outcome->get_future();
-  first_lane.loop().post([this, &first_lane, slab = std::move(slab), outcome] {
+  first_lane.loop().post([this, &first_lane, slab = slab.shared_from_this(), outcome] {
     MapRequest& request = map_requests_.emplace_front(*this, slab, std::move(*outcome));
     request.self = map_requests_.begin();
-    link(first_lane).submit(request);
+    way(first_lane).socket->submit(request);
   });
   return future;
 }
 
 void Peer::send_copy(Lane& lane, const protocol::Header& header,
                      const std::array<transport::Bytes, 2>& payload) {
-  Way& way = ways_[lane.index()];
-  Parcel& parcel = way.parcels.emplace_front(way, header, payload);
-  parcel.self = way.parcels.begin();
-  link(lane).submit(parcel);
+  Way& own = way(lane);
+  Parcel& parcel = own.parcels.emplace_front(own, header, payload);
+  parcel.self = own.parcels.begin();
+  own.socket->submit(parcel);
 }
 
 void Peer::report_heat(Lane& lane, std::vector<protocol::Heat> slabs) {
   lane.loop().post([this, &lane, slabs = std::move(slabs)] {
     constexpr std::size_t kMost = max_payload_bytes(protocol::Type::heat);
-    if (!link(lane).is_prompt() || !ways_[lane.index()].parcels.empty()) return;
+    if (!way(lane).socket->is_prompt() || !way(lane).parcels.empty()) return;
     for (transport::Bytes rest = std::as_bytes(std::span(slabs)); !rest.empty();) {
       const std::size_t size = std::min(rest.size(), kMost);
       send_copy(lane, {.type = protocol::Type::heat}, {rest.first(size), {}});

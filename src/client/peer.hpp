@@ -8,34 +8,14 @@
 #include <mutex>
 
 #include "base/settings.hpp"
+#include "client/slab.hpp"
 #include "farspan/status.hpp"
-#include "transport/link.hpp"
-#include "transport/window.hpp"
+#include "transport/rdma/link.hpp"
 
 namespace farspan::client {
 
 class Lane;
-class Peer;
-
-/// A slab, as a client knows it.
-struct Slab : std::enable_shared_from_this<Slab> {
-  std::uint64_t id = 0;
-  Peer* peer = nullptr;
-  /// Within its column.
-  std::uint32_t piece = 0;
-  /// Set while it can be read without the node. The slab keeps every window that it has had.
-  std::atomic<transport::Window*> window{nullptr};
-  std::vector<std::shared_ptr<transport::Window>> windows;  // On the first lane only.
-  std::atomic<bool> is_being_mapped{false};
-
-  [[nodiscard]] const transport::Window* open_window() const {
-    const transport::Window* latest = window.load(std::memory_order_acquire);
-    return latest != nullptr && latest->is_open() ? latest : nullptr;
-  }
-  void close_window() const {
-    if (transport::Window* latest = window.load(std::memory_order_acquire)) latest->close();
-  }
-};
+class Pool;
 
 /// A total that many threads add to without a locked instruction, which would cost a 4 KiB read
 /// from shared memory a tenth of its speed.
@@ -65,12 +45,15 @@ class Tally {
 /// It is destroyed after the lanes have stopped.
 class Peer {
  public:
+  /// `fabric` is set for the transport rdma.
   Peer(transport::Endpoint endpoint, Transport transport, std::string reason,
-       const ClientSettings& settings);
+       const ClientSettings& settings, const transport::rdma::Fabric* fabric);
   ~Peer();
 
   [[nodiscard]] const std::string& name() const { return endpoint_.name; }
   [[nodiscard]] Transport transport() const { return transport_; }
+  /// Whether RDMA is in use, and has not been found to fail.
+  [[nodiscard]] bool has_rails() const { return board_ && !board_->has_outage(); }
   /// Why it has no address, or else empty.
   [[nodiscard]] const std::string& problem() const { return endpoint_.problem; }
   [[nodiscard]] Path path() const;
@@ -82,8 +65,12 @@ class Peer {
   /// On that lane only.
   transport::Link& link(Lane& lane);
 
-  /// Asks for a window on the slab. The future gives an error if it cannot be had.
-  std::future<std::optional<Error>> map(Lane& first_lane, std::shared_ptr<Slab> slab);
+  /// Has every lane connect its rails, once. The future is ready when each has one, or has failed.
+  std::shared_future<void> connect_rails(Pool& pool);
+
+  /// Asks for a window or grant, unless the slab has one or its transport has none. The future, if
+  /// it is valid, gives an error if that cannot be had.
+  std::future<std::optional<Error>> map(Lane& first_lane, Slab& slab);
 
   /// Sends a copy of a request, and ignores what becomes of it. On that lane only.
   void send_copy(Lane& lane, const protocol::Header& header,
@@ -97,17 +84,25 @@ class Peer {
   class MapRequest;
   class Parcel;
 
+  struct alignas(64) Way {
+    std::atomic<Clock::time_point> socket_silent_since{Clock::time_point::max()};
+    std::atomic<Clock::time_point> rails_silent_since{Clock::time_point::max()};
+    std::unique_ptr<transport::Link> socket;
+    std::unique_ptr<transport::rdma::RdmaLink> rails;
+    std::list<Parcel> parcels;
+  };
+
+  Way& way(Lane& lane);
+  void open(Way& way, Lane& lane);
   void close_windows();
 
   const transport::Endpoint endpoint_;
   const Transport transport_;
   const std::string reason_;
   const ClientSettings& settings_;
-  struct alignas(64) Way {
-    std::atomic<Clock::time_point> silent_since{Clock::time_point::max()};
-    std::unique_ptr<transport::Link> link;
-    std::list<Parcel> parcels;
-  };
+  std::optional<transport::rdma::Board> board_;
+  std::once_flag connects_;
+  std::shared_future<void> connected_;
   std::vector<Way> ways_;  // By lane.
   // On the first lane only.
   std::list<MapRequest> map_requests_;

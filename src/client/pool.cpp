@@ -21,13 +21,14 @@ Pool::Pool(ClientSettings settings, std::vector<transport::Endpoint> nodes,
          session_.contact().address, kNotLocal);
   }
   for (std::size_t i = 0; i < lane_count(); ++i)
-    lanes_.push_back(std::make_unique<Lane>(i, settings_));
+    lanes_.push_back(std::make_unique<Lane>(i, settings_, network_));
 }
 
 Pool::~Pool() {
   session_.interrupt();
   reviser_.stop();
   for (const auto& lane : lanes_) lane->loop().stop();
+  network_.stop();
 }
 
 Lane& Pool::home_lane() {
@@ -42,7 +43,7 @@ Peer& Pool::peer(const protocol::NodeRef& node, bool is_dispensable) {
     if (const auto known = peers_.find(node.id); known != peers_.end()) return *known->second;
   }
   auto met = meet(node);
-  if (met->transport() == Transport::tcp && !met->problem().empty()) {
+  if (met->transport() != Transport::shm && !met->problem().empty()) {
     if (!is_dispensable) fail(ErrorCode::unavailable, "{}", met->problem());
     const std::lock_guard lock(mutex_);
     return *unresolved_.try_emplace(node.id, std::move(met)).first->second;
@@ -51,19 +52,22 @@ Peer& Pool::peer(const protocol::NodeRef& node, bool is_dispensable) {
   const Path path = met->path();
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = peers_.try_emplace(node.id, std::move(met));
-  if (is_new)
+  // Rails tell for themselves whether they work.
+  if (is_new && path.transport != Transport::rdma)
     log::info("using {} for node {}: {}", to_string(path.transport), path.node, path.reason);
   return *entry->second;
 }
 
-std::unique_ptr<Peer> Pool::meet(const protocol::NodeRef& node) const {
+std::unique_ptr<Peer> Pool::meet(const protocol::NodeRef& node) {
   using transport::Endpoint;
   const auto make = [&](Endpoint endpoint, Transport transport, std::string reason) {
-    return std::make_unique<Peer>(std::move(endpoint), transport, std::move(reason), settings_);
+    return std::make_unique<Peer>(std::move(endpoint), transport, std::move(reason), settings_,
+                                  transport == Transport::rdma ? network_.fabric() : nullptr);
   };
   const Transport wanted = *settings_.transport;
   const std::string chosen = "it was asked for";
-  if (wanted != Transport::tcp && transport::is_local(node.id)) {
+  if ((wanted == Transport::automatic || wanted == Transport::shm) &&
+      transport::is_local(node.id)) {
     return make(Endpoint::local(node.address, node.id), Transport::shm,
                 wanted == Transport::shm ? chosen : "the node is on this machine");
   }
@@ -71,7 +75,12 @@ std::unique_ptr<Peer> Pool::meet(const protocol::NodeRef& node) const {
   // The region's other nodes stay usable; each request to this one fails with the reason.
   if (wanted == Transport::shm) return make({node.address, node.id, {}, why_not}, wanted, chosen);
   Endpoint endpoint = Endpoint::tcp(node.address, node.id, *settings_.timeout);
-  return make(std::move(endpoint), Transport::tcp, wanted == Transport::tcp ? chosen : why_not);
+  if (wanted != Transport::automatic) return make(std::move(endpoint), wanted, chosen);
+  if (network_.fabric() != nullptr) {
+    return make(std::move(endpoint), Transport::rdma, "both machines have RDMA");
+  }
+  return make(std::move(endpoint), Transport::tcp,
+              "the node offers no shared memory from where it is, and " + network_.obstacle());
 }
 
 std::vector<Path> Pool::paths() const {

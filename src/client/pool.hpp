@@ -4,7 +4,9 @@
 #include <map>
 
 #include "base/fork.hpp"
+#include "client/gateway.hpp"
 #include "client/lane.hpp"
+#include "client/registry.hpp"
 #include "client/reviser.hpp"
 #include "client/session.hpp"
 
@@ -22,6 +24,9 @@ class Pool {
   [[nodiscard]] const ClientSettings& settings() const { return settings_; }
   [[nodiscard]] Session& session() { return session_; }
   [[nodiscard]] Reviser& reviser() { return reviser_; }
+  [[nodiscard]] Network& network() { return network_; }
+  [[nodiscard]] Registry& registry() { return registry_; }
+  [[nodiscard]] Gateways& gateways() { return gateways_; }
 
   [[nodiscard]] std::size_t lane_count() const { return *settings_.threads; }
   [[nodiscard]] Lane& lane(std::size_t index) { return *lanes_[index]; }
@@ -36,10 +41,13 @@ class Pool {
   [[nodiscard]] std::vector<Path> paths() const;
 
  private:
-  [[nodiscard]] std::unique_ptr<Peer> meet(const protocol::NodeRef& node) const;
+  [[nodiscard]] std::unique_ptr<Peer> meet(const protocol::NodeRef& node);
 
   const std::shared_ptr<void> embedded_;
   const ClientSettings settings_;
+  Network network_{settings_};
+  Gateways gateways_{settings_, network_};
+  Registry registry_;
   Session session_;
   const Birthplace birthplace_;
   std::vector<std::unique_ptr<Lane>> lanes_;

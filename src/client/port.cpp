@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
+#include "client/operation.hpp"
 #include "transport/spinner.hpp"
 
 namespace farspan::client {
@@ -9,6 +10,12 @@ namespace {
 
 /// What the processor copies before the loop's other work gets its turn.
 constexpr std::ptrdiff_t kTurnBytes = 1_MiB;
+/// Behind the staging. It is enough for 64 MiB of blocks.
+constexpr std::size_t kSumBytes = 64_KiB;
+
+std::size_t sum_bytes(std::size_t bytes) {
+  return bytes / codec::kBlockBytes * sizeof(std::uint32_t);
+}
 
 }  // namespace
 
@@ -20,13 +27,23 @@ Port::Port(transport::Loop& loop, device::Backend* backend, std::size_t staging_
       spin_(spin),
       pumper_(loop, [this] { pump(); }),
       staging_space_(staging_bytes),
+      staging_bytes_(staging_bytes),
+      sum_space_(kSumBytes),
+      sum_starter_(loop, [this] { start_sums(); }),
       poller_(loop, [this] { poll(); }),
       poll_timer_(loop, [this] { poll(); }) {
   if (backend == nullptr) return;
-  staging_ = backend->allocate_staging(staging_bytes);
+  staging_ = backend->allocate_staging(staging_bytes + kSumBytes);
   for (const Direction direction : {Direction::to_device, Direction::to_host}) {
     channels_.at(static_cast<std::size_t>(direction)).copier = backend->make_copier(direction);
   }
+}
+
+void Port::enqueue(Job& job) {
+  const auto is_demand = [](const Job* other) { return !other->operation().is_prefetch(); };
+  jobs_.insert(
+      is_demand(&job) ? std::partition_point(jobs_.begin(), jobs_.end(), is_demand) : jobs_.end(),
+      &job);
 }
 
 void Port::dequeue(Job& job) {
@@ -37,10 +54,11 @@ void Port::dequeue(Job& job) {
 void Port::pump() {
   std::ptrdiff_t allowance = kTurnBytes;
   while (!jobs_.empty()) {
-    const Job::Pause pause = jobs_.front()->issue(allowance);
+    Job* job = jobs_.front();
+    const Job::Pause pause = job->issue(allowance);
     if (pause == Job::Pause::out_of_turn) pump_soon();
     if (pause != Job::Pause::needs_nothing) return;
-    jobs_.pop_front();
+    jobs_.erase(std::find(jobs_.begin(), jobs_.end(), job));
   }
 }
 
@@ -54,6 +72,60 @@ void Port::give_back_staging(const std::byte* staging, std::size_t bytes) {
   if (!jobs_.empty()) pump_soon();
 }
 
+const transport::rdma::Registered* Port::staging_keys(const transport::rdma::Fabric& fabric) {
+  if (staging_keys_) return staging_keys_->get();
+  try {
+    staging_keys_ = std::make_unique<transport::rdma::Registered>(
+        fabric, Buffer(staging_->data(), staging_bytes_));
+  } catch (const Error& error) {
+    staging_keys_.emplace();
+    log::warning("bytes for a GPU are copied once more: {}", error.what());
+  }
+  return staging_keys_->get();
+}
+
+std::uint32_t* Port::take_sums(std::size_t bytes) {
+  const auto offset = sum_space_.take(sum_bytes(bytes));
+  return offset ? reinterpret_cast<std::uint32_t*>(staging_->data() + staging_bytes_ + *offset)
+                : nullptr;
+}
+
+void Port::give_back_sums(const std::uint32_t* sums, std::size_t bytes) {
+  sum_space_.give_back(
+      reinterpret_cast<const std::byte*>(sums) - (staging_->data() + staging_bytes_),
+      sum_bytes(bytes));
+  if (!jobs_.empty()) pump_soon();
+}
+
+void Port::sum(Step& step) {
+  unsummed_.push_back(&step);
+  sum_starter_.schedule();
+}
+
+/// All that has landed in one turn shares a flush and a mark.
+void Port::start_sums() {
+  Channel& channel = channels_.back();
+  const std::vector<Step*> steps = std::exchange(unsummed_, {});
+  try {
+    if (!channel.copier) channel.copier = backend_->make_summer();
+    if (!std::all_of(steps.begin(), steps.end(), std::mem_fn(&Step::writes)))
+      backend_->flush_remote_writes();
+  } catch (const std::exception&) {
+    const Error error = current_error();
+    for (Step* step : steps) step->on_copied(&error);
+    return;
+  }
+  for (Step* step : steps) {
+    Copy& copy = channel.copies.emplace_back(Copy{.step = step, .error = {}});
+    try {
+      step->start_sums(static_cast<device::Summer&>(*channel.copier));
+    } catch (const std::exception&) {
+      copy.error = current_error();
+    }
+  }
+  mark(channel, steps.size());
+}
+
 void Port::copy(Direction direction, const Segment& segment, std::byte* staging, Step& step) {
   Channel& channel = channels_.at(static_cast<std::size_t>(direction));
   Copy& copy = channel.copies.emplace_back(Copy{.step = &step, .error = {}});
@@ -65,8 +137,14 @@ void Port::copy(Direction direction, const Segment& segment, std::byte* staging,
   } catch (const std::exception&) {
     copy.error = current_error();  // The parts that did start must still be awaited.
   }
+  mark(channel, 1);
+}
+
+/// Has the channel's latest copies awaited.
+void Port::mark(Channel& channel, std::size_t copies) {
   try {
-    copy.mark = channel.copier->mark();
+    const std::uint64_t fresh = channel.copier->mark();
+    std::for_each_n(channel.copies.rbegin(), copies, [&](Copy& copy) { copy.mark = fresh; });
   } catch (const std::exception&) {
     channel.give_up(current_error());
   }
@@ -91,7 +169,8 @@ void Port::poll() {
   is_polling_ = false;
   is_active |= waiting_.size() != waiting.size();
 
-  if (waiting_.empty() && channels_[0].copies.empty() && channels_[1].copies.empty()) return;
+  const auto is_idle = [](const Channel& channel) { return channel.copies.empty(); };
+  if (waiting_.empty() && std::all_of(channels_.begin(), channels_.end(), is_idle)) return;
   const Clock::time_point now = Clock::now();
   if (is_active) active_at_ = now;
   const Duration quiet = now - active_at_;

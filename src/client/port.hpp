@@ -9,8 +9,9 @@
 
 namespace farspan::client {
 
-/// A lane's way to one device: the jobs that have steps to start, oldest first, and for a CUDA
-/// device the staging memory and the copies in flight. All calls are made on the lane.
+/// A lane's way to one device: the jobs that have steps to start, oldest first but demand before
+/// prefetch, and for a CUDA device the staging memory and the copies in flight. All calls are made
+/// on the lane.
 ///
 /// The device is polled rather than asked for callbacks, which never come once a context has
 /// failed.
@@ -21,7 +22,7 @@ class Port {
 
   [[nodiscard]] device::Backend* backend() const { return backend_; }
 
-  void enqueue(Job& job) { jobs_.push_back(&job); }
+  void enqueue(Job& job);
   void dequeue(Job& job);
   /// Lets the jobs start steps. Not from a step's or a link's callback.
   void pump();
@@ -31,7 +32,16 @@ class Port {
   /// Null if there is no room now.
   [[nodiscard]] std::byte* take_staging(std::size_t bytes);
   void give_back_staging(const std::byte* staging, std::size_t bytes);
+  /// Registers the staging the first time. Null if that has failed.
+  [[nodiscard]] const transport::rdma::Registered* staging_keys(
+      const transport::rdma::Fabric& fabric);
+  /// Likewise for the sums of blocks of so many bytes.
+  [[nodiscard]] std::uint32_t* take_sums(std::size_t bytes);
+  void give_back_sums(const std::uint32_t* sums, std::size_t bytes);
 
+  /// Has a direct step start its sums, once what NICs have written is visible. Then calls its
+  /// `on_copied`.
+  void sum(Step& step);
   /// Copies the caller's parts of a segment, then calls the step's `on_copied`.
   void copy(device::Direction direction, const Segment& segment, std::byte* staging, Step& step);
   /// Calls the job's `proceed` in a while.
@@ -53,6 +63,8 @@ class Port {
     }
   };
 
+  void start_sums();
+  void mark(Channel& channel, std::size_t copies);
   void poll();
   static bool reap(Channel& channel);
 
@@ -63,7 +75,12 @@ class Port {
 
   std::unique_ptr<device::Memory> staging_;
   RangeAllocator staging_space_;
-  std::array<Channel, 2> channels_;  // By direction.
+  const std::size_t staging_bytes_;
+  std::optional<std::unique_ptr<transport::rdma::Registered>> staging_keys_;
+  RangeAllocator sum_space_;
+  std::array<Channel, 3> channels_;  // By direction, and then the one for sums.
+  std::vector<Step*> unsummed_;
+  transport::Loop::Chore sum_starter_;
   std::vector<std::pair<std::shared_ptr<Operation>, Job*>> waiting_;
   Clock::time_point active_at_;
   bool is_polling_ = false;

@@ -14,6 +14,16 @@ bool is_about_whereabouts(ErrorCode code) {
 
 }  // namespace
 
+Obstacle Put::obstacle(const Holders& holders, Redundancy redundancy, bool has_keys) {
+  const auto lacks_rails = [](const Slab* slab) { return slab && !slab->peer->has_rails(); };
+  if (std::any_of(holders.current.begin(), holders.current.end(), lacks_rails) ||
+      std::any_of(holders.filling.begin(), holders.filling.end(), lacks_rails)) {
+    return Obstacle::no_rails;
+  }
+  if (redundancy.data() != 1) return Obstacle::parity;
+  return has_keys ? Obstacle::none : Obstacle::unregistered;
+}
+
 void Put::start() {
   has_sent_ = false;
   send_all();
@@ -24,6 +34,9 @@ void Put::send_all() {
   if (atlas().is_replaced()) {
     const Error error(ErrorCode::fenced, "another writer has taken over");
     return end(&error);
+  }
+  if (step().is_direct() && obstacle(holders(), redundancy(), true) != Obstacle::none) {
+    return give_up();
   }
   is_encoded_ = false;
   unconfirmed_ = 0;
@@ -37,7 +50,8 @@ void Put::send_all() {
 
 void Put::send(Leg& leg) {
   const bool is_dispensable = redundancy().extra() != 0 || &leg != &this->leg(leg.slab->piece);
-  submit(leg, protocol::Type::write, is_dispensable ? Leg::Alert::when_silent : Leg::Alert::never);
+  submit(leg, protocol::Type::write, is_dispensable ? Leg::Alert::when_silent : Leg::Alert::never,
+         redundancy().data() == 1 || leg.slab->piece < redundancy().data());
 }
 
 /// As late as possible, so that the blocks are still cached when they are sent.
@@ -48,6 +62,8 @@ void Put::encode() {
   if (redundancy().data() == 1) {
     leg(0).is_in_place = true;
     lay_out(0);
+    if (step().is_direct())
+      return codec::stamp(step().sums(), leg(0).view.place, version, leg(0).trailers);
     return codec::encode(redundancy(), {&leg(0).view, 1}, 0, blocks, version);
   }
   codec::PieceSet needed = (1U << redundancy().data()) - 1;
@@ -77,6 +93,11 @@ void Put::on_news(Leg& leg) {
     leg.slab->peer->bytes_written.add(step().segment().piece_bytes());
     if (--unconfirmed_ == 0 && !has_too_few_slabs()) end(nullptr);
     return;
+  }
+  // The fault may lie with the way to the GPU, and is then no reason to doubt the slab.
+  if (step().is_direct() &&
+      (leg.failed_with(ErrorCode::unavailable) || leg.failed_with(ErrorCode::corrupt))) {
+    return give_up();
   }
   if (leg.error && !is_about_whereabouts(leg.error->code())) {
     const Error error = shortfall();
@@ -144,6 +165,11 @@ void Put::stop() {
   }
   if (has_sent_) atlas().note_torn();
   let_go();
+}
+
+void Put::give_up() {
+  stop();
+  step().start_over();
 }
 
 void Put::end(const Error* error) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/errand.hpp"
+#include "client/gateway.hpp"
 
 namespace farspan::client {
 
@@ -10,6 +11,10 @@ namespace farspan::client {
 class Put final : public Errand {
  public:
   explicit Put(Step& step) : Errand(step) {}
+
+  /// What keeps nodes from reading a GPU's blocks themselves. `has_keys` if NICs can reach them.
+  [[nodiscard]] static Obstacle obstacle(const Holders& holders, Redundancy redundancy,
+                                         bool has_keys);
 
   /// It may end at once.
   void start();
@@ -22,6 +27,7 @@ class Put final : public Errand {
   void report_trouble();
   [[nodiscard]] bool is_outdated() const;
   [[nodiscard]] bool has_too_few_slabs() const;
+  void give_up();
   void end(const Error* error);
 
   void prepare(Leg& leg) override;

@@ -101,10 +101,11 @@ std::string Region::name() const {
 }
 
 void Region::adopt(const RegionRecord& record, Deadline deadline) {
-  Clock::time_point limit = *courtesy(*pool_, deadline).time();
+  const Clock::time_point long_limit = *courtesy(*pool_, deadline).time();
+  Clock::time_point limit = long_limit;
   // A frozen node must not hold up a region that can do without it.
   if (record.is_protected()) limit = std::min(limit, Clock::now() + 4 * *pool_->settings().hedge);
-  atlas_->adopt(record, limit);
+  atlas_->adopt(record, limit, long_limit);
   size_ = record.size;
   const std::lock_guard lock(name_mutex_);
   name_ = record.name;

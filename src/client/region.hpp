@@ -20,6 +20,7 @@ class Region {
   ~Region();
 
   [[nodiscard]] Pool& pool() const { return *pool_; }
+  [[nodiscard]] const std::shared_ptr<Pool>& shared_pool() const { return pool_; }
   [[nodiscard]] bool is_inherited() const { return pool_->is_inherited(); }
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] std::string name() const;
@@ -62,6 +63,7 @@ class Region {
   [[noreturn]] void refuse_access() const;
   [[noreturn]] void refuse_range(std::uint64_t offset, std::uint64_t size) const;
   void check_no_open_chunks() const;
+  Gateway& prepare_gpu(const Terms& terms) const;
   bool read_now(std::span<const Item> items) const;
   /// Sends a request about this region and takes over the record in the reply.
   void update(protocol::Type type, protocol::RegionRequest request, Deadline deadline);

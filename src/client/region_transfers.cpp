@@ -73,11 +73,29 @@ std::shared_ptr<Operation> Region::start(std::span<Item> items, Terms&& terms) {
     if (terms.mailbox) terms.mailbox->put(terms.tag);
     return nullptr;
   }
-  if (terms.backend != nullptr) check_buffers(items, *terms.backend);
+  if (terms.backend != nullptr) {
+    check_buffers(items, *terms.backend);
+    terms.gateway = &prepare_gpu(terms);
+  }
   if (terms.writes) sort_for_writing(items, *this);
   auto operation = std::make_shared<Operation>(*this, items, bytes, std::move(terms));
   operation->start();
   return operation;
+}
+
+/// All that is slow the first time, and so must not be left to a lane.
+Gateway& Region::prepare_gpu(const Terms& terms) const {
+  Gateway& gateway = pool_->gateways().of(terms.device);
+  if (atlas_->has_rails()) pool_->gateways().survey(gateway);
+  if (*pool_->settings().pin_slabs && !terms.writes) {
+    with_context(
+        [&] { return fmt::format("pin-slabs is on, but cannot serve {}", terms.device.name()); },
+        [&] {
+          terms.backend->check_can_sum();
+          atlas_->pin_windows(*terms.backend);
+        });
+  }
+  return gateway;
 }
 
 /// Returns whether it could read everything through windows. If not, a lane starts over.

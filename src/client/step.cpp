@@ -5,14 +5,22 @@
 
 namespace farspan::client {
 
-void Step::start(Job& job, const Segment& segment, std::byte* staging) {
+void Step::start(Job& job, const Segment& segment, Room room) {
   job_ = &job;
   operation_ = &job.operation();
   lane_ = &job.lane();
   segment_ = segment;
-  staging_ = staging;
-  blocks_ = staging != nullptr ? staging : segment.whole();
-  is_in_place_ = staging == nullptr && blocks_ != nullptr;
+  room_ = std::move(room);
+  blocks_ = room_.staging != nullptr ? room_.staging : segment.whole();
+  is_in_place_ = room_.staging == nullptr && blocks_ != nullptr;
+  keys_ = is_in_place_ && room_.enrolled ? room_.enrolled->keys.get() : nullptr;
+  if (room_.staging != nullptr && segment.column->holders().has_rails) {
+    keys_ = job.port().staging_keys(lane_->hub().fabric);
+  }
+  if (is_direct()) {
+    state_ = State::fetching;
+    return writes() ? sum() : direct_fetch_.start();
+  }
   if (blocks_ == nullptr) blocks_ = buffer_.take(lane_->buffers(), segment.bytes());
   const codec::PieceSet wanted = operation_->terms_.writes
                                      ? prepare_for_writing()
@@ -56,9 +64,9 @@ void Step::on_fetched(const Error* error) {
 void Step::exchange_with_caller() {
   const bool writes = operation_->terms_.writes;
   state_ = State::copying;
-  if (staging_ != nullptr) {
+  if (room_.staging != nullptr) {
     const auto direction = writes ? device::Direction::to_host : device::Direction::to_device;
-    return job_->port().copy(direction, segment_, staging_, *this);
+    return job_->port().copy(direction, segment_, room_.staging, *this);
   }
   if (!is_in_place_) {
     segment_.for_each_part([&](std::size_t offset, std::byte* caller, std::size_t size) {
@@ -69,15 +77,43 @@ void Step::exchange_with_caller() {
   on_copied(nullptr);
 }
 
+void Step::sum() {
+  state_ = State::copying;
+  job_->port().sum(*this);
+}
+
+void Step::start_sums(device::Summer& summer) const {
+  writes() ? summer.sum(blocks_, codec::kRunBytes, segment_.blocks, room_.sums)
+           : direct_fetch_.start_sums(summer, room_.sums);
+}
+
+void Step::flush_remote_writes() const { operation_->terms_.backend->flush_remote_writes(); }
+
+void Step::start_over() {
+  if (!operation_->failed_) job_->repeat_with_staging(segment_);
+  end();
+}
+
 void Step::on_copied(const Error* error) {
-  if (error != nullptr || !operation_->terms_.writes || operation_->failed_) return end(error);
+  if (error != nullptr || operation_->failed_) return end(error);
+  if (!writes()) return is_direct() && !direct_fetch_.verify(room_.sums) ? start_over() : succeed();
   state_ = State::putting;
   put_.start();
 }
 
 void Step::stop() {
   if (state_ == State::copying) return;
-  state_ == State::fetching ? fetch_.stop() : put_.stop();
+  if (state_ == State::putting) {
+    put_.stop();
+  } else {
+    is_direct() ? direct_fetch_.stop() : fetch_.stop();
+  }
+  end();
+}
+
+void Step::succeed() {
+  if (Gateway* gateway = operation_->terms_.gateway)
+    gateway->count(room_.obstacle, segment_.bytes());
   end();
 }
 
@@ -85,14 +121,17 @@ void Step::end(const Error* error) {
   Job& job = *job_;
   if (error != nullptr) operation_->fail(*error);
   buffer_.give_back();
-  if (staging_ != nullptr) job.port().give_back_staging(staging_, segment_.bytes());
+  if (room_.staging != nullptr) job.port().give_back_staging(room_.staging, segment_.bytes());
+  if (room_.sums != nullptr) job.port().give_back_sums(room_.sums, segment_.bytes());
+  room_.enrolled.reset();
   job.on_step_ended(*this);
   if (error != nullptr) job.stop();
 }
 
 std::string Step::awaited() const {
   if (state_ == State::copying) return "the device";
-  return state_ == State::fetching ? fetch_.awaited() : put_.awaited();
+  if (state_ == State::putting) return put_.awaited();
+  return is_direct() ? direct_fetch_.awaited() : fetch_.awaited();
 }
 
 }  // namespace farspan::client

@@ -61,17 +61,21 @@ void stamp_unwritten(Place place, std::span<Trailer> trailers) {
 }
 
 void stamp(const std::byte* data, Place place, Version version, std::span<Trailer> trailers) {
-  const CrcKernel& kernel = crc_kernel();
-  const Trailer blank{
-      .counter = version.counter, .epoch = version.epoch, .state = Trailer::kWritten};
   States states;
   for (std::size_t done = 0; done < trailers.size(); done += kBatch) {
     const std::size_t count = std::min(kBatch, trailers.size() - done);
-    kernel.sum(data + done * kBlockBytes, count, states.data());
-    for (std::size_t i = 0; i < count; ++i) {
-      trailers[done + i] = blank;
-      trailers[done + i].checksum = checksum(kernel, states[i], place.advanced(done + i), blank);
-    }
+    sum(data + done * kBlockBytes, count, states.data());
+    stamp(states.data(), place.advanced(done), version, trailers.subspan(done, count));
+  }
+}
+
+void stamp(const std::uint32_t* sums, Place place, Version version, std::span<Trailer> trailers) {
+  const CrcKernel& kernel = crc_kernel();
+  const Trailer blank{
+      .counter = version.counter, .epoch = version.epoch, .state = Trailer::kWritten};
+  for (std::size_t i = 0; i < trailers.size(); ++i) {
+    trailers[i] = blank;
+    trailers[i].checksum = checksum(kernel, sums[i], place.advanced(i), blank);
   }
 }
 

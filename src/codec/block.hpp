@@ -76,6 +76,8 @@ inline void prefetch(const std::byte* block, const void* trailer) {
 void stamp_unwritten(Place place, std::span<Trailer> trailers);
 
 void stamp(const std::byte* data, Place place, Version version, std::span<Trailer> trailers);
+/// The same from what `sum` gives.
+void stamp(const std::uint32_t* sums, Place place, Version version, std::span<Trailer> trailers);
 
 /// The part of each block's checksum that depends on its bytes alone.
 void sum(const std::byte* data, std::size_t blocks, std::uint32_t* sums);

@@ -17,7 +17,9 @@ class Fleet {
 
   static constexpr Duration kAllowance = 20s;
 
-  explicit Fleet(std::uint64_t self) : self_(self) {}
+  /// With `yields`, its traffic gives way to all other on the network.
+  explicit Fleet(std::uint64_t self, bool yields = false)
+      : self_(self), caller_({.timeout = kSilence, .pings = true, .yields = yields}) {}
 
   /// A node that answers pings gets up to `allowed` for the request. An id of 0 accepts any node.
   [[nodiscard]] std::future<std::string> send(const protocol::NodeRef& node, protocol::Type type,
@@ -51,7 +53,7 @@ class Fleet {
   std::mutex mutex_;
   std::map<std::pair<std::uint64_t, std::string>, transport::Endpoint>
       endpoints_;  // Guarded by `mutex_`.
-  transport::Caller caller_{{.timeout = kSilence, .pings = true}};
+  transport::Caller caller_;
 };
 
 }  // namespace farspan::control

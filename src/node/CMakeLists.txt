@@ -1,7 +1,7 @@
 farspan_layer(node
   SOURCES control_service.cpp departure.cpp dispatcher.cpp fencing.cpp filler.cpp heartbeat.cpp
-          home.cpp joining.cpp node.cpp scrubber.cpp shedder.cpp slab.cpp slab_table.cpp upkeep.cpp
-          workers.cpp
+          home.cpp joining.cpp node.cpp rdma_service.cpp rdma_session.cpp scrubber.cpp shedder.cpp
+          slab.cpp slab_table.cpp upkeep.cpp workers.cpp
   USES farspan_control)
 
 # An object of its own, which the fault test replaces.

@@ -26,6 +26,11 @@ void Dispatcher::on_request(transport::Connection& connection, const protocol::H
     case Type::map:
       return with_context([&] { return "node " + name_; },
                           [&] { serve_blocks(connection, request, payload); });
+    case Type::rdma_offer:
+    case Type::rdma_connect:
+    case Type::rdma_grant:
+      return with_context([&] { return "node " + name_; },
+                          [&] { serve_rdma(connection, request, payload); });
     case Type::heat: note_heat(payload); return connection.reply(request);
     default: return control_.on_request(connection, request, payload, attachment_);
   }
@@ -84,6 +89,26 @@ void Dispatcher::install(const protocol::Header& request, transport::Bytes paylo
   const std::size_t trailer_bytes = request.blocks * sizeof(codec::Trailer);
   std::copy_n(payload.data(), trailer_bytes, reinterpret_cast<std::byte*>(trailers.data()));
   slab_->install(request.epoch, request.block, trailers, payload.data() + trailer_bytes);
+}
+
+void Dispatcher::serve_rdma(transport::Connection& connection, const protocol::Header& request,
+                            transport::Bytes payload) {
+  rdma_.check_offered();
+  if (request.type == Type::rdma_offer) {
+    return connection.reply(request, transport::bytes_of(encode(rdma_.offer())));
+  }
+  if (request.type == Type::rdma_grant) {
+    const auto slab = slabs_.find(request.slab);
+    if (!slab) fail_gone();
+    return connection.reply(request, transport::bytes_of(encode(slab->grant())));
+  }
+  const auto wanted = protocol::decode<protocol::RdmaConnect>(transport::text_of(payload));
+  auto answer = connection.defer(request);
+  answer.refuse = [refuse = answer.refuse, &name = name_](const Error& error) {
+    refuse(make_error(error.code(), "node {}: {}", name, error.what()));
+  };
+  if (!rdma_caller_) rdma_caller_.emplace(rdma_);
+  rdma_caller_->connect(wanted, std::move(answer));
 }
 
 void Dispatcher::note_heat(transport::Bytes payload) {

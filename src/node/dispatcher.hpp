@@ -1,6 +1,7 @@
 #pragma once
 
 #include "node/control_service.hpp"
+#include "node/rdma_service.hpp"
 #include "node/scrubber.hpp"
 
 namespace farspan::node {
@@ -9,11 +10,13 @@ namespace farspan::node {
 class Dispatcher final : public transport::Handler {
  public:
   /// `name` and the other parts outlive it.
-  Dispatcher(const std::string& name, SlabTable& slabs, Scrubber& scrubber, ControlService& control)
+  Dispatcher(const std::string& name, SlabTable& slabs, Scrubber& scrubber, ControlService& control,
+             RdmaService& rdma)
       : name_(name),
         slabs_(slabs),
         scrubber_(scrubber),
         control_(control),
+        rdma_(rdma),
         attachment_(control.make_attachment()) {}
 
   void on_request(transport::Connection& connection, const protocol::Header& request,
@@ -30,12 +33,16 @@ class Dispatcher final : public transport::Handler {
                     transport::Bytes payload);
   void read(transport::Connection& connection, const protocol::Header& request);
   void install(const protocol::Header& request, transport::Bytes payload);
+  void serve_rdma(transport::Connection& connection, const protocol::Header& request,
+                  transport::Bytes payload);
   void note_heat(transport::Bytes payload);
 
   const std::string& name_;
   SlabTable& slabs_;
   Scrubber& scrubber_;
   ControlService& control_;
+  RdmaService& rdma_;
+  std::optional<RdmaService::Caller> rdma_caller_;
   const std::shared_ptr<Attachment> attachment_;
   // The slab of the last request, which spares most requests the table's lock.
   std::uint64_t slab_id_ = 0;

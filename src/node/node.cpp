@@ -47,9 +47,10 @@ std::string advertised_address(const NodeSettings& settings, const SocketAddress
 Node::Node(const NodeSettings& settings, Reach reach)
     : self_{random_id(), "embedded"},
       drain_timeout_(*settings.drain_timeout),
+      rdma_(settings),
       slabs_(*settings.memory),
       fleet_(self_.id),
-      bulk_(self_.id) {
+      bulk_(self_.id, true) {
   check_lendable(*settings.memory);
   std::vector<Descriptor> listeners;
   std::optional<SocketAddress> bound;
@@ -65,7 +66,8 @@ Node::Node(const NodeSettings& settings, Reach reach)
   listeners.push_back(transport::listen_on(transport::local_address(self_.id)));
 
   const Home home(settings, bound ? HostPort::parse(self_.address).host : "");
-  slabs_.prefer_numa_node(home.numa_node());
+  slabs_.set_site({home.numa_node(), rdma_.fabric()});
+  rdma_.start(slabs_, settings);
   assemble(settings, host);
   server_.emplace(transport::Server::Options{{self_.id, self_.address},
                                              *settings.threads,
@@ -73,7 +75,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
                                              reach == Reach::own_process},
                   std::move(listeners), [this] {
                     return std::make_unique<Dispatcher>(self_.address, slabs_, *scrubber_,
-                                                        *control_);
+                                                        *control_, rdma_);
                   });
   try {
     with_context(context, [this] { start(); });
@@ -84,6 +86,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
   std::string catalog = settings.etcd ? "keeps the catalog in etcd" : "hosts the catalog";
   if (host) catalog = "uses the catalog of " + host->address;
   log::info("node {} lends {} and {}", self_.address, format_size(*settings.memory), catalog);
+  if (*settings.rdma_devices != "off") log::info("it {}", rdma_.describe());
 }
 
 std::optional<NodeRef> Node::find_pool(const NodeSettings& settings, bool is_on_loopback) {
@@ -156,6 +159,7 @@ void Node::shut_down() {
   slabs_.stop_reserving();
   if (heartbeat_->leave() && warden_) warden_->resign();
   server_->stop();
+  rdma_.stop();
   fleet_.cancel_all();
   bulk_.cancel_all();
   catalog_->cancel_all();

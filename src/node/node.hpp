@@ -4,6 +4,7 @@
 #include "control/warden.hpp"
 #include "node/control_service.hpp"
 #include "node/departure.hpp"
+#include "node/rdma_service.hpp"
 #include "node/scrubber.hpp"
 #include "node/shedder.hpp"
 #include "transport/server.hpp"
@@ -40,6 +41,7 @@ class Node {
   std::uint64_t pool_ = 0;
   const Duration drain_timeout_;
   CatalogFate catalog_fate_ = CatalogFate::stays;
+  RdmaService rdma_;
   SlabTable slabs_;
   control::Fleet fleet_;
   /// For blocks, which heartbeats must not queue behind.

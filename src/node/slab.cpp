@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/units.hpp"
 #include "control/placement.hpp"
 #include "node/fencing.hpp"
@@ -46,17 +47,23 @@ void raise_to(std::atomic<std::uint32_t>& value, std::uint32_t least) {
   }
 }
 
+[[noreturn]] void fail_damaged() {
+  fail(ErrorCode::corrupt,
+       "a write arrived damaged, or its buffer changed while it was being sent");
+}
+
 }  // namespace
 
 void fail_gone() { fail(ErrorCode::lost, "its slab has been removed or moved"); }
 
-Slab::Slab(const protocol::SlabOrder& order, Start start, std::optional<unsigned> numa_node,
+Slab::Slab(const protocol::SlabOrder& order, Start start, const Site& site,
            const std::function<void(std::uint64_t)>& before_step)
     : place_{order.region, order.piece, 0},
       capacity_(order.blocks),
       blocks_(order.blocks),
       epoch_(order.epoch),
-      is_filled_(start == Start::unwritten) {
+      is_filled_(start == Start::unwritten),
+      fabric_(site.fabric) {
   const std::size_t size = control::slab_cost(capacity_);
   const Descriptor writable("make a slab's memfd", [] {
     return memfd_create("farspan-slab", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -68,7 +75,7 @@ Slab::Slab(const protocol::SlabOrder& order, Start start, std::optional<unsigned
   }
   memory_ = Mapping::shared(fd, size, true);
   // The policy belongs to the file, so it also holds for pages that do not come by this mapping.
-  if (numa_node) topology::prefer_node(memory_.data(), size, *numa_node);
+  if (site.numa_node) topology::prefer_node(memory_.data(), size, *site.numa_node);
   for (std::size_t at = 0; at < size; at += kStepBytes) {
     before_step(size - at);
     commit(fd, memory_, at, std::min(kStepBytes, size - at));
@@ -80,19 +87,53 @@ Slab::Slab(const protocol::SlabOrder& order, Start start, std::optional<unsigned
   const std::string path = fmt::format("/proc/self/fd/{}", fd);
   file_ = {"reopen a slab's memfd", [&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); }};
   fchmod(fd, S_IRUSR);
+  register_memory();
 }
 
-std::unique_lock<std::mutex> Slab::lock_range(std::uint32_t block, std::uint32_t count) {
-  const std::uint32_t group = block / protocol::kGroupBlocks;
-  std::unique_lock lock(locks_[group % locks_.size()]);
+void Slab::register_memory() {
+  if (fabric_ == nullptr) return;
+  granted_trailers_.emplace(*fabric_, Buffer(trailers(0), blocks() * sizeof(Trailer)));
+  granted_blocks_.emplace(*fabric_, Buffer(data(0), blocks() * kBlockBytes));
+}
+
+void Slab::check_registered() const {
+  if (blocks() == 0) fail_gone();
+  if (!granted_blocks_) fail(ErrorCode::system, "its slab could not be registered; see its log");
+}
+
+protocol::RdmaGrant Slab::grant() {
+  const std::shared_lock lock(grant_mutex_);
+  check_registered();
+  return {granted_blocks_->describe(), granted_trailers_->describe()};
+}
+
+bool Slab::Latch::is_clear(std::uint32_t block, std::uint32_t count) const {
+  return std::none_of(landings.begin(), landings.end(), [&](const auto& landing) {
+    return landing.first < std::uint64_t{block} + count && block < landing.second;
+  });
+}
+
+void Slab::Latch::await_clear(Lock& lock, std::uint32_t block, std::uint32_t count) {
+  ++waiters;
+  landed.wait(lock, [&] { return is_clear(block, count); });
+  --waiters;
+}
+
+Slab::Lock Slab::lock_range(std::uint32_t block, std::uint32_t count) {
+  Lock lock(latch(block).mutex);
+  latch(block).await_clear(lock, block, count);
+  check_range(block, count);
+  return lock;
+}
+
+void Slab::check_range(std::uint32_t block, std::uint32_t count) const {
   const std::uint32_t size = blocks();
   if (size == 0) fail_gone();
   if (count == 0 || block >= size || count > size - block ||
-      (block + count - 1) / protocol::kGroupBlocks != group) {
+      (block + count - 1) / protocol::kGroupBlocks != block / protocol::kGroupBlocks) {
     fail(ErrorCode::protocol, "{} blocks from block {} are not within one group of a slab of {}",
          count, block, size);
   }
-  return lock;
 }
 
 bool Slab::read(std::uint32_t block, std::uint32_t count, Part part, std::byte* out) {
@@ -119,27 +160,42 @@ bool Slab::read(std::uint32_t block, std::uint32_t count, Part part, std::byte* 
 void Slab::write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
                  const std::byte* in) {
   const auto lock = lock_range(block, count);
+  store(epoch, block, count, in);
+}
+
+bool Slab::try_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+                     const std::byte* in) {
+  const Lock lock(latch(block).mutex);
+  check_range(block, count);
+  if (!latch(block).is_clear(block, count)) return false;
+  store(epoch, block, count, in);
+  return true;
+}
+
+void Slab::check_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+                       const std::byte* fresh_trailers) const {
   if (is_fenced(epoch, epoch_.load(std::memory_order_acquire))) {
     fail(ErrorCode::fenced, "another writer has taken over, or the region's slabs have changed");
   }
-  if (count == 1) prefetch(block);
-  const std::byte* blocks_in = in + count * sizeof(Trailer);
-  const codec::Place place = place_.advanced(block);
-  if (codec::verify(blocks_in, in, place, count) != count) {
-    fail(ErrorCode::corrupt,
-         "a write arrived damaged, or its buffer changed while it was being sent");
-  }
   for (std::uint32_t i = 0; i < count; ++i) {
     Trailer fresh;
-    std::memcpy(&fresh, in + i * sizeof fresh, sizeof fresh);
+    std::memcpy(&fresh, fresh_trailers + i * sizeof fresh, sizeof fresh);
     if (fresh.epoch != epoch) fail(ErrorCode::protocol, "a block's epoch is not its request's");
     // The stored version counts only if it is intact, or one flipped bit could bar every write.
     const Trailer* stored = trailers(block + i);
     if (stored->version() > fresh.version() &&
-        codec::verify(data(block + i), stored, place.advanced(i), 1) == 1) {
+        codec::verify(data(block + i), stored, place_.advanced(block + i), 1) == 1) {
       fail(ErrorCode::fenced, "a later write has overtaken this one");
     }
   }
+}
+
+void Slab::store(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+                 const std::byte* in) {
+  if (count == 1) prefetch(block);
+  const std::byte* blocks_in = in + count * sizeof(Trailer);
+  if (codec::verify(blocks_in, in, place_.advanced(block), count) != count) fail_damaged();
+  check_write(epoch, block, count, in);
   raise_to(written_epoch_, epoch);
   if (count * kBlockBytes >= kStreamingBytes) {
     codec::copy_past_cache(data(block), blocks_in, count);
@@ -147,6 +203,47 @@ void Slab::write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
     std::memcpy(data(block), blocks_in, count * kBlockBytes);
   }
   std::memcpy(trailers(block), in, count * sizeof(Trailer));
+}
+
+std::unique_ptr<Slab::Landing> Slab::admit(std::uint32_t epoch, std::uint32_t block,
+                                           std::span<const std::byte> trailers) {
+  const std::shared_lock grant(grant_mutex_, std::try_to_lock);
+  if (!grant) return nullptr;
+  check_registered();
+  const std::uint32_t count = trailers.size() / sizeof(Trailer);
+  Latch& own = latch(block);
+  const Lock lock(own.mutex);
+  check_range(block, count);
+  if (own.waiters != 0 || !own.is_clear(block, count)) return nullptr;
+  check_write(epoch, block, count, trailers.data());
+  raise_to(written_epoch_, epoch);
+  own.landings.reserve(own.landings.size() + 1);
+  auto landing = std::make_unique<Landing>(*this, block, trailers);
+  own.landings.emplace_back(block, block + count);
+  return landing;
+}
+
+void Slab::Landing::finish() {
+  if (!settle()) fail_damaged();
+}
+
+bool Slab::Landing::settle() {
+  const std::span<const std::byte> fresh = std::exchange(trailers_, {});
+  const std::size_t count = fresh.size() / sizeof(Trailer);
+  if (count == 0) return true;
+  bool is_whole = true;
+  for (std::size_t at = 0; at < count; ++at) {
+    const std::byte* trailers = fresh.data() + at * sizeof(Trailer);
+    const std::size_t intact = codec::verify(slab_.data(block_ + at), trailers,
+                                             slab_.place_.advanced(block_ + at), count - at);
+    std::memcpy(slab_.trailers(block_ + at), trailers, intact * sizeof(Trailer));
+    is_whole &= (at += intact) == count;
+  }
+  Latch& latch = slab_.latch(block_);
+  const Lock lock(latch.mutex);
+  std::erase_if(latch.landings, [&](const auto& landing) { return landing.first == block_; });
+  latch.landed.notify_all();
+  return is_whole;
 }
 
 bool Slab::install(std::uint32_t epoch, std::uint32_t block, std::span<const Trailer> fresh,
@@ -175,7 +272,10 @@ bool Slab::install(std::uint32_t epoch, std::uint32_t block, std::span<const Tra
 }
 
 void Slab::wait_for_requests() {
-  for (std::mutex& mutex : locks_) const std::lock_guard lock(mutex);
+  for (Latch& each : latches_) {
+    Lock lock(each.mutex);
+    each.await_clear(lock, 0, capacity_);
+  }
 }
 
 void Slab::fence(std::uint32_t epoch) {
@@ -184,12 +284,21 @@ void Slab::fence(std::uint32_t epoch) {
 }
 
 void Slab::shrink(std::uint32_t blocks) {
+  const std::lock_guard lock(grant_mutex_);
   blocks_ = blocks;
   wait_for_requests();
+  // First, since a NIC would keep the pages and go on serving them.
+  granted_blocks_.reset();
+  granted_trailers_.reset();
   const std::size_t trailers_at = capacity_ * kBlockBytes;
   if (blocks == 0) return punch(0, memory_.size());
   punch(trailers_at + round_up(blocks * sizeof(Trailer), kBlockBytes), memory_.size());
   punch(blocks * kBlockBytes, trailers_at);
+  try {
+    register_memory();
+  } catch (const Error& error) {
+    log::warning("region {:016x} is no longer served over RDMA: {}", region(), error.what());
+  }
 }
 
 void Slab::punch(std::size_t from, std::size_t to) {

@@ -2,13 +2,16 @@
 
 #include <array>
 #include <atomic>
+#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <shared_mutex>
 
 #include "base/descriptor.hpp"
 #include "base/mapping.hpp"
 #include "protocol/messages.hpp"
+#include "transport/rdma/memory.hpp"
 
 namespace farspan::node {
 
@@ -24,9 +27,41 @@ class Slab {
   /// Its blocks are zeros that nobody has written, or missing until they are installed.
   enum class Start { unwritten, blank };
 
-  /// Takes all its memory now, from `numa_node` while that has any. `before_step` is told how many
-  /// bytes are still to come, and may throw to give up.
-  Slab(const protocol::SlabOrder& order, Start start, std::optional<unsigned> numa_node,
+  struct Site {
+    /// Where its memory comes from, while there is any.
+    std::optional<unsigned> numa_node;
+    /// If set, its NICs may read the slab.
+    const transport::rdma::Fabric* fabric = nullptr;
+  };
+
+  /// A write that has been admitted, and whose blocks a NIC is putting in place. All else that
+  /// needs these blocks waits until it ends. However it ends, the blocks that have arrived intact
+  /// get their trailers.
+  class Landing {
+   public:
+    Landing(Slab& slab, std::uint32_t block, std::span<const std::byte> trailers)
+        : slab_(slab), block_(block), trailers_(trailers) {}
+    Landing(const Landing&) = delete;
+    Landing& operator=(const Landing&) = delete;
+    /// The NIC has stopped.
+    ~Landing() { settle(); }
+
+    [[nodiscard]] std::byte* data() const { return slab_.data(block_); }
+    [[nodiscard]] const transport::rdma::Registered& keys() const { return *slab_.granted_blocks_; }
+    /// Throws unless all have arrived.
+    void finish();
+
+   private:
+    bool settle();
+
+    Slab& slab_;
+    const std::uint32_t block_;
+    std::span<const std::byte> trailers_;  // Empty once it has ended.
+  };
+
+  /// Takes all its memory now. `before_step` is told how many bytes are still to come, and may
+  /// throw to give up.
+  Slab(const protocol::SlabOrder& order, Start start, const Site& site,
        const std::function<void(std::uint64_t)>& before_step);
 
   [[nodiscard]] std::uint64_t region() const { return place_.region; }
@@ -59,6 +94,16 @@ class Slab {
   /// Installs the trailers and blocks at `in`, or refuses and changes nothing.
   void write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count, const std::byte* in);
 
+  // These two never wait. They return false or null while another write is landing there.
+  [[nodiscard]] bool try_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+                               const std::byte* in);
+  /// Refuses as `write` does. The slab and `trailers` outlive the result.
+  [[nodiscard]] std::unique_ptr<Landing> admit(std::uint32_t epoch, std::uint32_t block,
+                                               std::span<const std::byte> trailers);
+
+  /// Only where there is a fabric.
+  [[nodiscard]] protocol::RdmaGrant grant();
+
   /// A write by repair, which read these blocks once their slabs were fenced with `epoch`. It
   /// passes over those with a zero trailer, and those that the slab has in a later version. Returns
   /// whether none of them is missing now.
@@ -68,14 +113,37 @@ class Slab {
   /// Once this returns, no write of an earlier epoch lands.
   void fence(std::uint32_t epoch);
 
-  /// Gives the memory beyond `blocks` back to the system, also where clients still map it.
+  /// Gives the memory beyond `blocks` back to the system, also where clients still map it. All
+  /// grants so far are revoked.
   void shrink(std::uint32_t blocks);
 
  private:
   static constexpr std::uint64_t kHeatOfUse = 1024;
   static constexpr std::uint64_t kMaxUses = 1024;
 
-  [[nodiscard]] std::unique_lock<std::mutex> lock_range(std::uint32_t block, std::uint32_t count);
+  using Lock = std::unique_lock<std::mutex>;
+  struct Latch {
+    std::mutex mutex;  // Guards the rest, and the blocks that are not landing.
+    std::condition_variable landed;
+    /// The first block and the end of each landing.
+    std::vector<std::pair<std::uint32_t, std::uint32_t>> landings;
+    /// While there are any, nothing more is admitted.
+    unsigned waiters = 0;
+
+    [[nodiscard]] bool is_clear(std::uint32_t block, std::uint32_t count) const;
+    void await_clear(Lock& lock, std::uint32_t block, std::uint32_t count);
+  };
+
+  [[nodiscard]] Latch& latch(std::uint32_t block) {
+    return latches_[block / protocol::kGroupBlocks % latches_.size()];
+  }
+  [[nodiscard]] Lock lock_range(std::uint32_t block, std::uint32_t count);
+  void check_range(std::uint32_t block, std::uint32_t count) const;
+  void check_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+                   const std::byte* fresh_trailers) const;
+  void store(std::uint32_t epoch, std::uint32_t block, std::uint32_t count, const std::byte* in);
+  void register_memory();
+  void check_registered() const;
   [[nodiscard]] std::byte* data(std::size_t block) const {
     return memory_.data() + block * codec::kBlockBytes;
   }
@@ -95,7 +163,14 @@ class Slab {
   std::atomic<std::uint64_t> heat_{kHeatOfUse};
   Mapping memory_;
   Descriptor file_;
-  std::array<std::mutex, 16> locks_;  // By group, modulo their number.
+  std::array<Latch, 16> latches_;  // By group, modulo their number.
+
+  const transport::rdma::Fabric* const fabric_;
+  /// Two, because a slab that is cut down has a hole between them. They change under an exclusive
+  /// lock, and only while nothing is landing.
+  std::shared_mutex grant_mutex_;
+  std::optional<transport::rdma::Registered> granted_blocks_;
+  std::optional<transport::rdma::Registered> granted_trailers_;
 };
 
 }  // namespace farspan::node

@@ -55,7 +55,7 @@ void SlabTable::reserve(const protocol::SlabOrder& order, Slab::Start start) {
     used_ += cost;
   }
   try {
-    const auto slab = std::make_shared<Slab>(order, start, numa_node_, [&](std::uint64_t to_come) {
+    const auto slab = std::make_shared<Slab>(order, start, site_, [&](std::uint64_t to_come) {
       if (is_stopping_) fail(ErrorCode::unavailable, "it is stopping");
       // Other processes may have taken the memory since the node started, or since the last step.
       const std::uint64_t available = memory_limits().available_bytes;

@@ -24,7 +24,7 @@ class SlabTable {
   ~SlabTable();
 
   /// Before the first slab is made.
-  void prefer_numa_node(std::optional<unsigned> node) { numa_node_ = node; }
+  void set_site(const Slab::Site& site) { site_ = site; }
 
   /// Makes a slab, which can take seconds. Throws no_space rather than risk the OOM killer.
   void reserve(const protocol::SlabOrder& order, Slab::Start start);
@@ -48,7 +48,7 @@ class SlabTable {
 
  private:
   const std::uint64_t memory_;
-  std::optional<unsigned> numa_node_;
+  Slab::Site site_;
   std::atomic<bool> is_stopping_{false};
   std::atomic<std::uint64_t> corrupt_reads_{0};
   std::mutex shrink_mutex_;

@@ -28,6 +28,7 @@ class AllOf final : public device::Event {
 FramePool::FramePool(device::Backend& backend, std::size_t bytes, Duration patience)
     : backend_(backend),
       patience_(patience),
+      bytes_(bytes),
       memory_(bytes == 0 ? nullptr : backend.allocate(bytes)),
       space_(bytes) {}
 

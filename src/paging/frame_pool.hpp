@@ -27,6 +27,9 @@ class FramePool {
   FramePool& operator=(const FramePool&) = delete;
   ~FramePool();
 
+  /// All frames lie in it. Only if it has any bytes.
+  [[nodiscard]] Buffer memory() const { return {memory_->data(), bytes_}; }
+
   /// Nothing if there is no room now. Work in a queue may still be using the frame's last contents.
   [[nodiscard]] std::optional<Frame> take(std::size_t bytes);
   void give_back(Frame frame);
@@ -39,6 +42,7 @@ class FramePool {
  private:
   device::Backend& backend_;
   const Duration patience_;
+  const std::size_t bytes_;
   std::unique_ptr<device::Memory> memory_;
   RangeAllocator space_;
   bool has_been_used_ = false;

@@ -42,6 +42,9 @@ Stream::Stream(std::shared_ptr<client::Region> region, const StreamOptions& opti
   }
   stats_.frame_bytes = frame_bytes();
   frames_.emplace(backend_, stats_.frame_bytes, *region_->pool().settings().queue_timeout);
+  if (stats_.frame_bytes != 0 && region_->atlas().has_rails()) {
+    enrolment_.emplace(region_->shared_pool(), frames_->memory(), options_.device);
+  }
   try {
     const Lock lock(mutex_);
     fetch_ahead();
@@ -100,7 +103,10 @@ void Stream::fetch_ahead() {
 
 void Stream::start(Piece& piece, bool writes) {
   region_->check_access(writes);
-  client::Terms terms{.writes = writes, .in_background = true};
+  client::Terms terms{.writes = writes,
+                      .device = options_.device,
+                      .in_background = true,
+                      .priority = Priority::prefetch};
   if (!options_.device.is_host()) {
     terms.backend = &backend_;
     terms.after = frames_->after_uses(options_.queue);
@@ -232,7 +238,7 @@ void Stream::let_go(std::uint64_t index) noexcept {
   } catch (const std::exception&) {
     note_failure(current_error(), false);
   }
-  if (is_closed_ && kept_.empty() && ahead_.empty() && behind_.empty()) frames_.reset();
+  if (is_closed_ && kept_.empty() && ahead_.empty() && behind_.empty()) free_frames();
 }
 
 void Stream::write_back_kept() {
@@ -289,6 +295,11 @@ void Stream::note_failure(const Error& error, bool of_write_back) {
   if (of_write_back && !write_failure_) write_failure_ = error;
 }
 
+void Stream::free_frames() {
+  enrolment_.reset();
+  frames_.reset();
+}
+
 void Stream::free(const Piece& piece) {
   frames_->give_back(piece.frame);
   if (piece.range.size != 0) live_.erase(piece.range.offset);
@@ -307,7 +318,7 @@ void Stream::abandon() noexcept {
     transfer->wait_until();
     lock.lock();
   }
-  if (kept_.empty()) frames_.reset();
+  if (kept_.empty()) free_frames();
 }
 
 void Stream::close() {

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 
+#include "client/enrolment.hpp"
 #include "client/region.hpp"
 #include "farspan/stream.hpp"
 #include "paging/frame_pool.hpp"
@@ -62,6 +63,7 @@ class Stream {
   void reap_write_backs();
   void note_failure(const Error& error, bool of_write_back);
   void free(const Piece& piece);
+  void free_frames();
   [[noreturn]] void refuse_to_wait() const;
 
   const std::shared_ptr<client::Region> region_;
@@ -74,6 +76,7 @@ class Stream {
 
   mutable std::mutex mutex_;  // Guards the rest.
   std::optional<FramePool> frames_;
+  std::optional<client::Enrolment> enrolment_;  // It ends before the frames are freed.
   std::uint64_t fetched_ = 0;
   std::deque<Piece> ahead_;
   std::deque<Piece> behind_;

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
+#include "protocol/rdma.hpp"
 
 namespace farspan::protocol {
 namespace {
@@ -163,6 +164,10 @@ FARSPAN_ENCODABLE(DrainRequest);
 FARSPAN_ENCODABLE(Hello);
 FARSPAN_ENCODABLE(NodeRecord);
 FARSPAN_ENCODABLE(PoolStatus);
+FARSPAN_ENCODABLE(RdmaAccept);
+FARSPAN_ENCODABLE(RdmaConnect);
+FARSPAN_ENCODABLE(RdmaGrant);
+FARSPAN_ENCODABLE(RdmaOffer);
 FARSPAN_ENCODABLE(RegionRecord);
 FARSPAN_ENCODABLE(RegionReply);
 FARSPAN_ENCODABLE(RegionRequest);

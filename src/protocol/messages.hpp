@@ -15,12 +15,15 @@ struct Hello {
   std::vector<std::string> features{};
   /// The node that the caller means to reach, or 0 for any. The reply says who answered.
   std::uint64_t node = 0;
+  /// The connection carries repair, so its replies should give way to other traffic.
+  bool yields = false;
 
   void fields(auto& field) {
     field("oldest_version", oldest_version);
     field("version", version);
     field("features", features);
     field("node", node);
+    field("yields", yields);
   }
 };
 

@@ -27,6 +27,12 @@ enum class Type : std::uint8_t {
   install = 13,  ///< A write by repair: of any epoch, and it skips the blocks that are later.
   heat = 14,     ///< An array of Heat.
 
+  // See rdma.hpp. A node without RDMA answers `unsupported`, and says why.
+  rdma_offer = 16,    ///< Answered by RdmaOffer.
+  rdma_connect = 17,  ///< An RdmaConnect, answered by RdmaAccept.
+  rdma_grant = 18,    ///< Names a slab. Answered by RdmaGrant.
+  pull = 19,          ///< A write whose blocks the node reads from the client. Queue pairs only.
+
   // From a client to any node: a RegionRequest, answered by a RegionReply unless noted.
   attach = 32,
   create = 33,

@@ -140,6 +140,7 @@ void Connection::greet(const Header& request, Bytes payload) {
     fail(ErrorCode::lost, "node {} has restarted, and a node comes back empty", identity_.name);
   }
   greeted_ = true;
+  if (hello.yields) yield_to_other_traffic(socket_.get());
   reply(request, bytes_of(encode(protocol::Hello{version, version, {}, identity_.node})));
 }
 

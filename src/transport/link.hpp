@@ -14,6 +14,12 @@
 
 namespace farspan::transport {
 
+namespace rdma {
+struct Flight;
+struct Grant;
+class Registered;
+}  // namespace rdma
+
 struct Reply {
   /// Empty if the payload went to the exchange's `landing`. Valid during the callback.
   Bytes payload;
@@ -42,6 +48,16 @@ class Exchange {
   /// Whether it may be sent a second time after its connection breaks.
   bool repeatable = false;
 
+  // For RDMA.
+  /// Lets a read do without the node.
+  const rdma::Grant* grant = nullptr;
+  /// Set if the second part of `payload` or `landing` lies in registered memory. It is cleared if
+  /// the bytes take another way after all.
+  const rdma::Registered* memory = nullptr;
+  /// The NICs to use while any of them works, one bit each.
+  std::uint32_t near_nics = ~0U;
+  bool is_prefetch = false;
+
   /// Called just before it is sent: the last moment to fill in `payload` and `landing`.
   virtual void prepare() {}
   /// Called as a large reply lands, with the bytes of `landing` that are filled so far.
@@ -57,6 +73,7 @@ class Exchange {
   struct {
     bool sent = false;
     std::int64_t position = 0;
+    rdma::Flight* flight = nullptr;
   } at;
 
  protected:
@@ -69,7 +86,7 @@ class Link {
  public:
   virtual ~Link() = default;
   virtual void submit(Exchange& exchange) = 0;
-  /// Takes back a submitted exchange at once. The node may still carry it out.
+  /// Takes back a submitted exchange without waiting for the node, which may still carry it out.
   virtual void withdraw(Exchange& exchange) = 0;
   /// False while the node cannot be reached, or owes replies that were late. Asking makes the link
   /// try again now and then.
@@ -88,6 +105,8 @@ struct LinkOptions {
   bool pings = false;
   /// Keeps the connection through a network partition, for when closing it means something.
   bool outlasts_partitions = false;
+  /// Asks the network to serve other traffic first.
+  bool yields = false;
   /// If set, the link keeps here since when the node has been silent, or
   /// the end of time while nobody waits for blocks.
   std::atomic<Clock::time_point>* silent_since = nullptr;

@@ -15,7 +15,7 @@ namespace {
 /// The longest that work can lie still after the last thread that helped has left.
 constexpr Duration kStandAside = 1ms;
 
-/// Of this many polls, all but one go straight to the likely socket.
+/// Of this many polls, all but one go straight to the poller or the likely socket.
 constexpr unsigned kDirectPolls = 8;
 
 using EventRoom = std::array<epoll_event, 64>;
@@ -105,20 +105,22 @@ bool Loop::try_turn(bool is_only_one) {
   if (!turn) return false;
   bool busy = run_inbox();
   busy |= run_chores();
-  if (is_only_one) likely_fd_ = -1;  // It has to cover every socket and timer.
-  const bool has_polled_something = poll();
+  const bool has_polled_something = poll(is_only_one);
   if (urgent_ && !busy) run_chores();
   hand_back();
   return busy || has_polled_something;
 }
 
-/// Handles what is ready, without blocking, and returns whether there was anything.
-bool Loop::poll() {
-  if (likely_fd_ >= 0 && ++polls_ % kDirectPolls != 0) return watchers_[likely_fd_]->try_receive();
+/// Handles what is ready, without blocking, and returns whether there was anything. Unless it
+/// `is_thorough`, it may pass over sockets and timers.
+bool Loop::poll(bool is_thorough) {
+  if (!is_thorough && ++polls_ % kDirectPolls != 0) {
+    if (poller_ != nullptr && poller_->is_expecting()) return poller_->poll();
+    if (likely_fd_ >= 0) return watchers_[likely_fd_]->try_receive();
+  }
   EventRoom room;
   const auto events = collect(room, 0);
-  handle(events);
-  return !events.empty();
+  return handle(events) || !events.empty();
 }
 
 void Loop::spin() {
@@ -135,7 +137,8 @@ void Loop::spin() {
 /// Before a helper gives up the turn: what it leaves behind must not wait for an event. That
 /// includes tasks whose bell it has cleared.
 void Loop::hand_back() {
-  if ((urgent_ || has_inbox_) && sleeping_) bell_.ring();
+  if (!sleeping_) return;
+  if (urgent_ || has_inbox_ || (poller_ != nullptr && poller_->is_expecting())) bell_.ring();
 }
 
 void Loop::run() {
@@ -153,6 +156,7 @@ void Loop::run() {
       handle(events);
       run_inbox();
       run_chores();
+      if (poller_ != nullptr && chores_.empty() && !expects_more_) poller_->prepare_to_sleep();
       may_sleep = chores_.empty();
       polls = may_sleep && std::exchange(expects_more_, false);
       sleeping_ = may_sleep && !polls;
@@ -184,7 +188,8 @@ std::span<const epoll_event> Loop::collect(std::span<epoll_event> room, int time
   return room.first(std::max(count, 0));
 }
 
-void Loop::handle(std::span<const epoll_event> events) {
+/// Returns whether the poller had anything.
+bool Loop::handle(std::span<const epoll_event> events) {
   bool alarm_rang = false;
   for (const epoll_event& event : events) {
     const int fd = event.data.fd;
@@ -197,8 +202,10 @@ void Loop::handle(std::span<const epoll_event> events) {
       watchers_[fd]->on_ready(event.events);
     }
   }
+  const bool has_polled = poller_ != nullptr && poller_->poll();
   // Last, so that an answer that has arrived beats its timeout.
   if (alarm_rang) run_timers();
+  return has_polled;
 }
 
 bool Loop::run_inbox() {

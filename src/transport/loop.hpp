@@ -42,6 +42,20 @@ class Loop {
     ~Watcher() = default;
   };
 
+  /// A source of events that is polled without a system call, and wakes the loop only if asked to.
+  class Poller {
+   public:
+    /// Handles what is there, and returns whether there was anything.
+    virtual bool poll() = 0;
+    /// Whether something may come that would not wake the loop.
+    [[nodiscard]] virtual bool is_expecting() const = 0;
+    /// Makes sure that it would, or else schedules a chore.
+    virtual void prepare_to_sleep() = 0;
+
+   protected:
+    ~Poller() = default;
+  };
+
   class Timer {
    public:
     Timer(Loop& loop, std::function<void()> action) : loop_(loop), action_(std::move(action)) {}
@@ -133,6 +147,10 @@ class Loop {
     likely_fd_ = fd;
     expects_more_ |= soon;
   }
+  /// At most one; null for none.
+  void set_poller(Poller* poller) { poller_ = poller; }
+  /// The loop's own thread polls for a moment before it sleeps.
+  void expect_more() { expects_more_ = true; }
   /// How many requests of all its links await a reply.
   [[nodiscard]] std::size_t unanswered() const { return unanswered_; }
   void count_requests(std::ptrdiff_t change) { unanswered_ += change; }
@@ -144,9 +162,9 @@ class Loop {
   bool stand_aside();
   std::span<const epoll_event> collect(std::span<epoll_event> room, int timeout_ms) const;
   bool try_turn(bool is_only_one);
-  bool poll();
+  bool poll(bool is_thorough = false);
   void spin();
-  void handle(std::span<const epoll_event> events);
+  bool handle(std::span<const epoll_event> events);
   bool run_inbox();
   bool run_chores();
   void run_timers();
@@ -167,6 +185,7 @@ class Loop {
   bool urgent_ = false;
   bool expects_more_ = false;
   int likely_fd_ = -1;
+  Poller* poller_ = nullptr;
   unsigned polls_ = 0;
   std::size_t unanswered_ = 0;
 

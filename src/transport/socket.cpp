@@ -67,6 +67,14 @@ void tune_socket(int socket, const SocketAddress& address, Duration give_up_afte
   }
 }
 
+void yield_to_other_traffic(int socket) {
+  constexpr int kBackgroundClass = 8 << 2;  // DSCP CS1, which 802.1p's lowest priority carries.
+  constexpr int kBulkPriority = 2;          // The last band of the kernel's own queues.
+  set_option(socket, IPPROTO_IP, IP_TOS, kBackgroundClass);
+  set_option(socket, IPPROTO_IPV6, IPV6_TCLASS, kBackgroundClass);
+  set_option(socket, SOL_SOCKET, SO_PRIORITY, kBulkPriority);
+}
+
 Descriptor listen_on(const SocketAddress& address) {
   Descriptor socket = open_socket(address);
   set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);

@@ -18,6 +18,9 @@ Descriptor open_socket(const SocketAddress& address);
 /// unacknowledged for `give_up_after` breaks; with zero, the kernel's much longer limit applies.
 void tune_socket(int socket, const SocketAddress& address, Duration give_up_after);
 
+/// Marks a TCP socket's packets as background traffic, which NICs and switches send last.
+void yield_to_other_traffic(int socket);
+
 /// Throws, with the likely fix, if the address is taken or is not this machine's.
 Descriptor listen_on(const SocketAddress& address);
 

@@ -117,6 +117,7 @@ class SocketLink final : public Link, Loop::Watcher {
     const SocketAddress& address = endpoint_.addresses[address_];
     socket_ = open_socket(address);
     tune_socket(socket_.get(), address, options_.outlasts_partitions ? 0s : options_.timeout);
+    if (options_.yields) yield_to_other_traffic(socket_.get());
     if (::connect(socket_.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
       check(-errno);
     }
@@ -124,7 +125,8 @@ class SocketLink final : public Link, Loop::Watcher {
     slots_.assign(kSlots, {});
     free_slots_.clear();
     for (std::size_t slot = kSlots; slot-- > 0;) free_slots_.push_back(slot);
-    const std::string hello = encode(protocol::Hello{.node = endpoint_.node});
+    const std::string hello =
+        encode(protocol::Hello{.node = endpoint_.node, .yields = options_.yields});
     write_frame({.type = Type::hello}, nullptr, {bytes_of(hello), {}});
   }
 

@@ -23,12 +23,16 @@ Window::Window(const Reply& reply)
   mapping_ = Mapping::shared(fd, size, false);
 }
 
+bool Window::read_trailers(const codec::Piece& piece, std::size_t blocks) const {
+  if (piece.place.block + blocks > blocks_) return false;
+  std::memcpy(piece.trailers, trailer(piece.place.block), blocks * sizeof(codec::Trailer));
+  return true;
+}
+
 bool Window::read(const codec::Piece& piece, std::size_t blocks, codec::Cache cache) const {
-  const std::size_t first = piece.place.block;
-  if (first + blocks > blocks_) return false;
-  std::memcpy(piece.trailers, trailer(first), blocks * sizeof(codec::Trailer));
-  return codec::copy_verified(piece.data, block(first), piece.trailers, piece.place, blocks, cache,
-                              piece.sums, piece.stride) == blocks;
+  return read_trailers(piece, blocks) &&
+         codec::copy_verified(piece.data, block(piece.place.block), piece.trailers, piece.place,
+                              blocks, cache, piece.sums, piece.stride) == blocks;
 }
 
 }  // namespace farspan::transport

@@ -4,6 +4,7 @@
 
 #include "base/mapping.hpp"
 #include "codec/stripes.hpp"
+#include "farspan/buffer.hpp"
 #include "transport/link.hpp"
 
 namespace farspan::transport {
@@ -35,10 +36,15 @@ class Window {
   }
   [[nodiscard]] bool is_open() const { return is_open_; }
 
- private:
+  // For a device that copies the blocks by itself.
+  [[nodiscard]] ConstBuffer memory() const { return {mapping_.data(), mapping_.size()}; }
   [[nodiscard]] const std::byte* block(std::size_t index) const {
     return mapping_.data() + index * codec::kBlockBytes;
   }
+  /// Returns false if there are no such blocks.
+  [[nodiscard]] bool read_trailers(const codec::Piece& piece, std::size_t blocks) const;
+
+ private:
   [[nodiscard]] const std::byte* trailer(std::size_t index) const {
     return block(blocks_) + index * sizeof(codec::Trailer);
   }

@@ -16,6 +16,7 @@ struct Kind {
   unsigned (*strike)(Round&);
   /// The quick ones come more often.
   unsigned weight;
+  enum { anywhere, in_namespaces, over_rdma } where = anywhere;
 };
 
 constexpr std::array kKinds{
@@ -27,8 +28,9 @@ constexpr std::array kKinds{
     Kind{"drain", drain_node, 3},
     Kind{"sigterm", stop_node, 3},
     Kind{"freeze", freeze_node, 2},
-    Kind{"partition", partition_node, 3},
-    Kind{"packet-loss", lose_packets, 2},
+    Kind{"partition", partition_node, 3, Kind::in_namespaces},
+    Kind{"packet-loss", lose_packets, 2, Kind::in_namespaces},
+    Kind{"cut-rail", cut_rail, 3, Kind::over_rdma},
     Kind{"freeze-and-kill", freeze_one_kill_another, 1},
     Kind{"kill-writer", kill_writer, 3},
     Kind{"kill-writer-and-node", kill_writer_and_node, 1},
@@ -80,7 +82,10 @@ unsigned play(const Kind& kind, Round round) {
 std::vector<std::string> fault_names() {
   std::vector<std::string> names;
   names.reserve(kKinds.size());
-  for (const Kind& kind : kKinds) names.emplace_back(kind.name);
+  for (const Kind& kind : kKinds) {
+    if (kind.where != (is_over_rdma() ? Kind::in_namespaces : Kind::over_rdma))
+      names.emplace_back(kind.name);
+  }
   return names;
 }
 

@@ -29,6 +29,7 @@ unsigned stop_node(Round& round);
 unsigned freeze_node(Round& round);
 unsigned partition_node(Round& round);
 unsigned lose_packets(Round& round);
+unsigned cut_rail(Round& round);
 unsigned freeze_one_kill_another(Round& round);
 
 // Writers.

@@ -75,7 +75,7 @@ int dispatch(int argc, char** argv) {
   }
 
   if (writer->parsed() || reader->parsed()) return work(writer->parsed(), worker);
-  if (is_inside) {
+  if (is_inside || is_over_rdma()) {
     options.server = std::filesystem::absolute(options.server);
     options.logs = weakly_canonical(absolute(options.logs));
     return run(options);

@@ -42,6 +42,8 @@ std::string try_out(std::string_view unshare) {
 
 }  // namespace
 
+bool is_over_rdma() { return test::node_rdma_devices().has_value(); }
+
 std::string execute_in_namespaces(const std::vector<std::string>& command) {
   std::string unshare = "unshare --net --mount";
   if (!try_out(unshare).empty()) {
@@ -59,12 +61,25 @@ std::string execute_in_namespaces(const std::vector<std::string>& command) {
 }
 
 void furnish_namespaces() {
-  run(fmt::format(R"sh(test -z "$(ip -o link show up)"
-      mount -t tmpfs none /dev/shm
+  run(is_over_rdma() ? "test -d /run/job; modprobe bridge"
+                     : R"sh(test -z "$(ip -o link show up)")sh");
+  run(fmt::format(R"sh(mount -t tmpfs none /dev/shm
       ip link set dev lo up; ip link add name hub address 02:00:00:00:00:01 type bridge
       ip address add {}/24 dev hub; ip address add {}/24 dev hub; ip link set dev hub up)sh",
                   kClientHost, kEtcdHost));
   limit_backoff();
+}
+
+void drop_on_rail(unsigned rail, unsigned percent) {
+  run(fmt::format("tc qdisc add dev client{} root netem loss {}%", rail, percent));
+}
+
+std::uint64_t mend_rail(unsigned rail) {
+  test::Process count(script(fmt::format(
+      R"sh(n=$(tc -s qdisc show dev client{0} | sed -n 's/.*dropped \([0-9]*\).*/\1/p')
+      tc qdisc delete dev client{0} root; echo $n)sh",
+      rail)));
+  return std::stoull(count.read_line());
 }
 
 Host::Visit::Visit(const Descriptor& space) : home_(current_space()) {

@@ -12,6 +12,10 @@ namespace farspan::faults {
 inline constexpr const char* kClientHost = "10.0.0.1";
 inline constexpr const char* kEtcdHost = "10.0.0.2";
 
+/// Whether it runs under tests/guest/with-rdma, and so over RDMA. The guest then takes the place of
+/// the namespaces, since Soft-RoCE works only in the first.
+bool is_over_rdma();
+
 /// Replaces this process by `command`, in new network and mount namespaces, and in a new user
 /// namespace if it lacks the right to make those. Where neither works, it returns why.
 [[nodiscard]] std::string execute_in_namespaces(const std::vector<std::string>& command);
@@ -19,6 +23,11 @@ inline constexpr const char* kEtcdHost = "10.0.0.2";
 /// Makes the bridge, and a /dev/shm that ends with the test. Throws unless the network namespace is
 /// a new one.
 void furnish_namespaces();
+
+/// Drops that share of the packets that clients send on rail 0 or 1.
+void drop_on_rail(unsigned rail, unsigned percent);
+/// Ends that, and returns how many were dropped.
+[[nodiscard]] std::uint64_t mend_rail(unsigned rail);
 
 /// Whom a node cannot talk to. `outward`: it hears everyone, and nobody hears it.
 enum class Cut { everyone, clients, catalog, nodes, outward };

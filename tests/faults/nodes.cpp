@@ -18,7 +18,7 @@ Nodes::Nodes(Board& board, std::string server, std::string etcd_urls, std::files
       etcd_urls_(std::move(etcd_urls)),
       logs_(std::move(logs)) {
   for (const unsigned node : all()) {
-    hosts_.emplace_back(node, node >= kNodes - kNearNodes);
+    hosts_.emplace_back(node, is_over_rdma() || node >= kNodes - kNearNodes);
     start(node);
   }
 }
@@ -44,6 +44,7 @@ void Nodes::start(unsigned node) {
   set("--threads", "1");
   set("--spin", "0s");
   set("--ramp", "0s");
+  set("--rdma-devices", test::node_rdma_devices().value_or("off"));
   set("--node-timeout", in_milliseconds(board_.timing.lease()));
   set("--lease-timeout", in_milliseconds(board_.timing.lease()));
   // Slow enough to kill a node while it fills a slab.

@@ -70,6 +70,17 @@ unsigned lose_packets(Round& round) {
   return drop_packets(round, Cut::everyone, 5 + round.dice.below(36));
 }
 
+unsigned cut_rail(Round& round) {
+  const unsigned rail = round.dice.below(2);
+  const unsigned percent = round.dice.one_in(3) ? 5 + round.dice.below(36) : 100;
+  say(fmt::format("  rail {} loses {}% of its packets", rail, percent));
+  drop_on_rail(rail, percent);
+  round.stage.pause(draw_silence(round));
+  const std::uint64_t dropped = mend_rail(rail);
+  say(fmt::format("  rail {} is whole again, after {} lost packets", rail, dropped));
+  return dropped != 0 ? 1 : 0;
+}
+
 unsigned freeze_one_kill_another(Round& round) {
   const NodeList victims = round.budget.choose(Nodes::mortal(), 2, round.dice);
   if (victims.empty()) return 0;

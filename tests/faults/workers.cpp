@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "faults/network.hpp"
 #include "faults/traffic.hpp"
 
 namespace farspan::faults {
@@ -62,7 +63,7 @@ class SharedHandle {
 }  // namespace
 
 Pool connect_to(const std::string& url, const Timing& timing, Transport transport) {
-  return connect(url, {.transport = transport,
+  return connect(url, {.transport = is_over_rdma() ? Transport::rdma : transport,
                        .timeout = timing.timeout(),
                        .failover = timing.failover(),
                        .threads = 2,

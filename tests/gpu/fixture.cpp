@@ -21,7 +21,9 @@ void GpuPoolTest::connect_with(ConnectOptions options) {
   region.reset();
   options.threads = options.threads.value_or(2);
   options.embedded_memory = 64_MiB;
-  if (cluster) options.transport = GetParam() == "tcp" ? Transport::tcp : Transport::shm;
+  for (const Transport transport : {Transport::shm, Transport::tcp, Transport::rdma}) {
+    if (GetParam() == to_string(transport)) options.transport = transport;
+  }
   pool = connect(cluster ? cluster->url() : "embedded", options);
   region = pool->create_scratch(kRegionBytes);
   region->write(0, original()).wait();

@@ -11,8 +11,8 @@
 
 namespace farspan::test {
 
-/// A pool reached by "tcp", "shm" or "embedded", a region of known bytes in it, and a CUDA stream
-/// that stands for the caller's.
+/// A pool reached by "tcp", "shm", "rdma" or "embedded", a region of known bytes in it, and a CUDA
+/// stream that stands for the caller's.
 class GpuPoolTest : public GpuTest, public ::testing::WithParamInterface<std::string> {
  protected:
   static constexpr std::size_t kRegionBytes = 8_MiB + 1234;
@@ -49,8 +49,12 @@ inline void put(Bytes& bytes, std::size_t offset, ConstBuffer part) {
   std::copy_n(part.data(), part.size(), bytes.data() + offset);
 }
 
-#define RUN_ON(suite, ...)                                          \
-  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values(__VA_ARGS__), \
+inline std::vector<std::string> or_rdma(const std::vector<std::string>& transports) {
+  return node_rdma_devices() ? std::vector<std::string>{"rdma"} : transports;
+}
+
+#define RUN_ON(suite, ...)                                                       \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(or_rdma({__VA_ARGS__})), \
                            [](const auto& each) { return each.param; })
 #define RUN_ON_EVERY_TRANSPORT(suite) RUN_ON(suite, "tcp", "shm", "embedded")
 

@@ -28,7 +28,10 @@ std::vector<std::string> slab_files(pid_t node) {
 
 }  // namespace
 
-INSTANTIATE_TEST_SUITE_P(, EveryTransport, ::testing::Values(Transport::shm, Transport::tcp),
+INSTANTIATE_TEST_SUITE_P(, EveryTransport,
+                         ::testing::ValuesIn(node_rdma_devices()
+                                                 ? std::vector{Transport::rdma}
+                                                 : std::vector{Transport::shm, Transport::tcp}),
                          ::testing::PrintToStringParamName());
 
 Bytes read_range(const Region& region, std::uint64_t offset, std::uint64_t size) {

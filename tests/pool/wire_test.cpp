@@ -240,7 +240,7 @@ TEST_P(BadRequests, WritesAreAdmittedByEpochVersionAndChecksum) {
 TEST_P(BadRequests, AMappedSlabIsReadOnly) {
   Raw raw = dial();
   raw.greet();
-  if (GetParam() == Transport::tcp) {
+  if (GetParam() != Transport::shm) {
     EXPECT_ERROR(unsupported, "Unix socket", raw.call({.type = Type::map, .slab = slab}));
     return;
   }

@@ -21,6 +21,11 @@ std::string sibling_program(const std::string& name) {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path() / name;
 }
 
+std::optional<std::string> node_rdma_devices() {
+  const char* devices = std::getenv("NODE_RDMA_DEVICES");  // NOLINT(concurrency-mt-unsafe)
+  return devices != nullptr ? std::optional<std::string>(devices) : std::nullopt;
+}
+
 Process::Process(const std::vector<std::string>& command) {
   std::vector<char*> words;
   words.reserve(command.size() + 1);
@@ -97,6 +102,7 @@ std::size_t Cluster::add_node(std::uint64_t memory, const std::string& listen,
   std::vector<std::string> command{sibling_program("farspan"), "serve", "--log-level", "error",
                                    "--drain-timeout",          "0"};
   command.insert(command.end(), {"--memory", std::to_string(memory), "--listen", listen});
+  command.insert(command.end(), {"--rdma-devices", node_rdma_devices().value_or("off")});
   if (!nodes_.empty() && std::count(flags_.begin(), flags_.end(), "--etcd") == 0) {
     command.insert(command.end(), {"--join", url()});
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,10 @@ namespace farspan::test {
 
 /// A program that lies beside the running test, such as "farspan".
 std::string sibling_program(const std::string& name);
+
+/// The RDMA devices for nodes, from NODE_RDMA_DEVICES; see tests/guest/with-rdma. While it is set,
+/// the suites for every transport run over RDMA instead.
+std::optional<std::string> node_rdma_devices();
 
 /// A child process, killed when this object or the test process ends.
 class Process {

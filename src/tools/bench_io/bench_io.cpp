@@ -62,7 +62,14 @@ Benchmark::Benchmark(Pool& pool, const Options& options)
     : options_(options),
       stride_(round_up(options.size, kAlignment)),
       buffers_(allocate_buffers(options, stride_)),
-      region_(pool.create_scratch(choose_working_set(pool, options), options.placement)) {}
+      region_(pool.create_scratch(choose_working_set(pool, options), options.placement)) {
+  const std::vector<Path> paths = pool.paths();
+  if (std::any_of(paths.begin(), paths.end(),
+                  [](const Path& path) { return path.transport == Transport::rdma; })) {
+    registration_ =
+        pool.register_buffer({buffers_->data(), stride_ * options.depth}, options.device);
+  }
+}
 
 Buffer Benchmark::buffer(std::size_t slot) const {
   return {buffers_->data() + slot * stride_, options_.size};

@@ -58,6 +58,7 @@ class Benchmark {
   std::uint64_t stride_;
   std::unique_ptr<device::Memory> buffers_;
   Region region_;
+  Registration registration_;
 };
 
 }  // namespace farspan::bench_io

@@ -155,7 +155,9 @@ class Demo {
   }
 
   [[nodiscard]] std::vector<std::string> node_flags() const {
-    return {"--log-level", log::enabled(log::Level::debug) ? "debug" : "error"};
+    const bool over_rdma = options_.connect.transport == Transport::rdma;
+    return {"--log-level", log::enabled(log::Level::debug) ? "debug" : "error", "--rdma-devices",
+            over_rdma ? options_.connect.rdma_devices.value_or("auto") : "off"};
   }
 
   void measure(const Pool& pool, const Region& region) {

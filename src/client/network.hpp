@@ -1,0 +1,37 @@
+#pragma once
+
+#include <mutex>
+
+#include "base/settings.hpp"
+#include "transport/rdma/hub.hpp"
+
+namespace farspan::client {
+
+/// A client's RDMA devices. They are opened when they are first needed. Thread-safe.
+class Network {
+ public:
+  /// Throws `unsupported`, with the cause and the fix, if the transport is rdma and cannot be had.
+  explicit Network(const ClientSettings& settings);
+
+  /// Null if there is no RDMA, and then `obstacle` says why.
+  [[nodiscard]] transport::rdma::Fabric* fabric();
+  [[nodiscard]] const std::string& obstacle() const { return obstacle_; }
+
+  /// Only if there is a fabric.
+  [[nodiscard]] std::unique_ptr<transport::rdma::Hub> make_hub(transport::Loop& loop);
+  /// Once the loops have stopped.
+  void stop();
+
+ private:
+  void open();
+
+  const ClientSettings& settings_;
+  transport::rdma::RateCap cap_;
+  const std::uint64_t seed_;
+  std::mutex mutex_;  // Guards the rest, until it has been tried.
+  bool has_tried_ = false;
+  std::unique_ptr<transport::rdma::Fabric> fabric_;
+  std::string obstacle_;
+};
+
+}  // namespace farspan::client

@@ -1,0 +1,181 @@
+#include "node/rdma_session.hpp"
+
+#include <cstring>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
+
+namespace farspan::node {
+namespace {
+
+using protocol::kRdmaCredits;
+using protocol::kRdmaReplyBytes;
+using protocol::kRdmaRequestBytes;
+using transport::rdma::QueuePair;
+
+/// The reads of a pull with the most runs, and the replies that may be owed.
+constexpr std::size_t kWorkToReserve = protocol::kMaxPullBlocks / codec::kRunBlocks + kRdmaCredits;
+constexpr Duration kBusyPause = 100us;
+/// For hardware that does not say that it has failed. Others wait for the blocks meanwhile.
+constexpr Duration kLongestStandstill = 3s;
+
+}  // namespace
+
+RdmaSession::RdmaSession(transport::rdma::Completions& completions, transport::rdma::Bounce& bounce,
+                         SlabTable& slabs, const protocol::RdmaConnect& request)
+    : loop_(completions.loop()),
+      fabric_(completions.fabric()),
+      bounce_(bounce),
+      slabs_(slabs),
+      nic_(1U << request.nic),
+      first_rooms_(std::in_place, fabric_, kRdmaCredits * kRdmaReplyBytes + kRdmaRequestBytes,
+                   nic_),
+      pair_(std::make_shared<QueuePair>(completions, fabric_.nics()[request.nic], request.gid,
+                                        static_cast<Owner&>(*this))) {
+  offer_room(0);
+}
+
+/// The queue pair goes first, so that nothing lands any more.
+void RdmaSession::close() {
+  pair_->close();
+  writes_.clear();
+  first_rooms_.reset();
+  more_rooms_.reset();
+  retry_.cancel();
+  watchdog_.cancel();
+}
+
+std::byte* RdmaSession::room(std::size_t slot) const {
+  return slot == 0 ? first_rooms_->data() + kRdmaCredits * kRdmaReplyBytes
+                   : more_rooms_->data() + (slot - 1) * kRdmaRequestBytes;
+}
+
+void RdmaSession::offer_room(std::size_t slot) const {
+  const auto& keys = (slot == 0 ? first_rooms_ : more_rooms_)->keys();
+  pair_->offer_room(slot, pair_->local(room(slot), keys), kRdmaRequestBytes);
+}
+
+void RdmaSession::on_message(std::size_t slot, std::size_t bytes) {
+  try {
+    if (!more_rooms_) {
+      more_rooms_.emplace(fabric_, (kRdmaCredits - 1) * kRdmaRequestBytes, nic_);
+      for (std::size_t other = 1; other < kRdmaCredits; ++other) offer_room(other);
+    }
+    Write& write = writes_.emplace_back();
+    write.slot = slot;
+    parse(write, bytes);
+  } catch (const std::exception& error) {
+    log::warning("closing a queue pair: {}", error.what());
+    close();
+  }
+  loop_.expect_more();
+}
+
+void RdmaSession::parse(Write& write, std::size_t bytes) {
+  protocol::Header& header = write.header;
+  std::memcpy(&header, room(write.slot), sizeof header);
+  const bool is_pull = header.type == protocol::Type::pull;
+  const std::size_t lead = sizeof header + (is_pull ? sizeof write.source : 0);
+  const std::size_t unit = is_pull ? sizeof(codec::Trailer) : codec::kStoredBlockBytes;
+  if (header.magic != protocol::kMagic || (!is_pull && header.type != protocol::Type::write) ||
+      header.blocks == 0 || header.blocks > protocol::kMaxPullBlocks ||
+      bytes != lead + header.blocks * unit) {
+    fail(ErrorCode::protocol, "a message of {} bytes is not a write", bytes);
+  }
+  if (is_pull) std::memcpy(&write.source, room(write.slot) + sizeof header, sizeof write.source);
+  write.payload = {room(write.slot) + lead, bytes - lead};
+}
+
+void RdmaSession::on_done(std::uint64_t number) { done_ = number; }
+
+void RdmaSession::on_lull() {
+  for (auto write = writes_.begin(); write != writes_.end() && pair_->has_room(1);) {
+    try {
+      if (!advance(*write)) {
+        ++write;
+        continue;
+      }
+      reply(*write, nullptr);
+    } catch (const std::exception&) {
+      const Error error = current_error();
+      reply(*write, &error);
+    }
+    write = writes_.erase(write);
+    // The client can send the next while the rest are being verified.
+    if (write != writes_.end() && write->header.blocks > protocol::kMaxInlineBlocks) pair_->post();
+  }
+  pair_->post();
+  if (!writes_.empty()) watchdog_.fire_by(Clock::now() + kLongestStandstill / 2);
+}
+
+bool RdmaSession::advance(Write& write) {
+  const protocol::Header& header = write.header;
+  if (!write.slab) write.slab = slabs_.find(header.slab);
+  if (!write.slab) fail_gone();
+  if (header.type == protocol::Type::pull && write.last_work == 0) {
+    if (!pull(write)) retry_.fire_by(Clock::now() + kBusyPause);
+    return false;
+  }
+  if (write.last_work > done_) return false;
+  if (write.landing) {
+    write.landing->finish();
+    return true;
+  }
+  const std::byte* in = write.last_work != 0 ? write.buffer.data() : write.payload.data();
+  if (write.slab->try_write(header.epoch, header.block, header.blocks, in)) return true;
+  retry_.fire_by(Clock::now() + kBusyPause);
+  return false;
+}
+
+/// Returns whether it has begun. Where a packet is a whole block, a pull that breaks off leaves
+/// each block old or new, so it may land in place. Smaller packets would tear one.
+bool RdmaSession::pull(Write& write) {
+  if (!pair_->has_room(kWorkToReserve)) return false;
+  const protocol::Header& header = write.header;
+  const std::size_t bytes = header.blocks * codec::kBlockBytes;
+  QueuePair::Place target;
+  if (pair_->mtu() >= codec::kBlockBytes) {
+    write.landing = write.slab->admit(header.epoch, header.block, write.payload);
+    if (!write.landing) return false;
+    target = pair_->local(write.landing->data(), write.landing->keys());
+  } else {
+    std::byte* room = write.buffer.take(bounce_, write.payload.size() + bytes);
+    target = pair_->local(std::copy(write.payload.begin(), write.payload.end(), room),
+                          write.buffer.keys());
+  }
+  pair_->read(target, {write.source.address, write.source.key}, bytes, 0, write.source.stride);
+  pair_->signal();
+  write.last_work = pair_->added();
+  return true;
+}
+
+/// An entry of the ring is free again in time, because the client must have had its reply before it
+/// could ask so often.
+void RdmaSession::reply(const Write& write, const Error* error) {
+  protocol::Header header = write.header;
+  const std::string_view message = std::string_view(error != nullptr ? error->what() : "")
+                                       .substr(0, kRdmaReplyBytes - sizeof header);
+  header.status = error != nullptr ? static_cast<std::uint8_t>(error->code()) : 0;
+  header.payload_bytes = message.size();
+  std::byte* out = first_rooms_->data() + replies_++ % kRdmaCredits * kRdmaReplyBytes;
+  std::memcpy(out, &header, sizeof header);
+  std::memcpy(out + sizeof header, message.data(), message.size());
+  offer_room(write.slot);
+  pair_->send(pair_->local(out, first_rooms_->keys()), sizeof header + message.size());
+}
+
+void RdmaSession::on_broken(ibv_wc_status status, std::uint64_t /*number*/) {
+  log::debug("a queue pair has ended: {}", transport::rdma::verbs().wc_status_str(status));
+  close();
+}
+
+void RdmaSession::watch() {
+  const std::uint64_t before = std::exchange(done_when_watched_, UINT64_MAX);
+  if (!pair_->is_working()) return;
+  if (before == done_) return on_broken(IBV_WC_RESP_TIMEOUT_ERR, 0);
+  done_when_watched_ = done_;
+  watchdog_.fire_by(Clock::now() + kLongestStandstill);
+}
+
+}  // namespace farspan::node

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <list>
+
+#include "node/slab_table.hpp"
+#include "transport/byte_queue.hpp"
+#include "transport/rdma/queue_pair.hpp"
+
+namespace farspan::node {
+
+/// The node's end of one queue pair. The NIC answers reads by itself; this carries out writes. It
+/// never waits for a slab, since it may be the one that a slab is waiting for. All calls are made
+/// on its loop.
+class RdmaSession final : transport::rdma::QueuePair::Owner {
+ public:
+  RdmaSession(transport::rdma::Completions& completions, transport::rdma::Bounce& bounce,
+              SlabTable& slabs, const protocol::RdmaConnect& request);
+  ~RdmaSession() { close(); }
+
+  [[nodiscard]] transport::rdma::QueuePair& pair() const { return *pair_; }
+
+ private:
+  struct Write {
+    std::size_t slot = 0;
+    protocol::Header header;
+    /// Trailers, and for a `write` the blocks.
+    transport::Bytes payload;
+    protocol::PullSource source;
+    std::shared_ptr<Slab> slab;
+    /// The blocks are being read into one of these two, until this work is done.
+    std::uint64_t last_work = 0;
+    std::unique_ptr<Slab::Landing> landing;
+    transport::rdma::Bounce::Loan buffer;
+  };
+
+  void close();
+  [[nodiscard]] std::byte* room(std::size_t slot) const;
+  void offer_room(std::size_t slot) const;
+  void parse(Write& write, std::size_t bytes);
+  /// Returns whether it has been carried out.
+  bool advance(Write& write);
+  bool pull(Write& write);
+  void reply(const Write& write, const Error* error);
+  void watch();
+
+  void on_done(std::uint64_t number) override;
+  void on_message(std::size_t slot, std::size_t bytes) override;
+  void on_broken(ibv_wc_status status, std::uint64_t number) override;
+  void on_lull() override;
+  [[nodiscard]] bool is_idle() const override { return false; }
+
+  transport::Loop& loop_;
+  transport::rdma::Fabric& fabric_;
+  transport::rdma::Bounce& bounce_;
+  SlabTable& slabs_;
+  const transport::rdma::NicSet nic_;
+  /// A ring of replies and the first slot, then the other slots.
+  std::optional<transport::rdma::Pinned> first_rooms_;
+  std::optional<transport::rdma::Pinned> more_rooms_;
+  std::shared_ptr<transport::rdma::QueuePair> pair_;
+  std::list<Write> writes_;
+  std::uint64_t done_ = 0;
+  std::uint64_t replies_ = 0;
+  std::uint64_t done_when_watched_ = UINT64_MAX;
+  transport::Loop::Timer retry_{loop_, [this] { on_lull(); }};
+  transport::Loop::Timer watchdog_{loop_, [this] { watch(); }};
+};
+
+}  // namespace farspan::node

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include "protocol/rdma.hpp"
+#include "transport/rdma/verbs.hpp"
+
+namespace farspan::transport::rdma {
+
+/// One bit for each NIC of a fabric.
+using NicSet = std::uint32_t;
+inline constexpr NicSet kAllNics = ~NicSet{0};
+
+/// An open device, with the protection domain that all its memory and queue pairs are in.
+struct Adapter {
+  std::string name;
+  std::size_t index = 0;
+  ibv_device_attr limits{};
+  Owned<ibv_context, &Verbs::close_device> context;
+  Owned<ibv_pd, &Verbs::dealloc_pd> domain;
+};
+
+/// One port of an adapter. Each call asks afresh, since addresses come and go with the link.
+struct Nic {
+  const Adapter* adapter = nullptr;
+  std::uint8_t port = 0;
+  /// The adapter's, and ":PORT" if that has several.
+  std::string name;
+
+  [[nodiscard]] ibv_port_attr state() const;
+  [[nodiscard]] protocol::RdmaNic describe() const;
+  /// These throw `unavailable`, with the fix, if the port is down or no longer has the address.
+  void check_usable() const;
+  [[nodiscard]] std::uint8_t index_of(const std::string& gid) const;
+};
+
+/// The RDMA ports that a client or a node uses. Thread-safe. It outlives all that is made from it.
+class Fabric {
+ public:
+  /// `devices` is the setting rdma-devices. Throws `unsupported`, with the cause and the fix,
+  /// unless there is a port to use and every one that is named can be.
+  explicit Fabric(const std::string& devices);
+  ~Fabric() { await_background(); }
+
+  [[nodiscard]] const std::vector<Nic>& nics() const { return nics_; }
+  [[nodiscard]] const std::deque<Adapter>& adapters() const { return adapters_; }
+  /// As they were at most a moment ago.
+  [[nodiscard]] std::vector<protocol::RdmaNic> describe();
+  /// "mlx5_0, mlx5_1".
+  [[nodiscard]] std::string names(NicSet set = kAllNics) const;
+
+  /// Throws `unsupported`, with the fix, unless `total` bytes can be registered with every adapter
+  /// in pieces of up to `largest`.
+  void check_limits(std::uint64_t total, std::uint64_t largest) const;
+
+  /// Runs `task` on a thread of its own, since resolving one dead address takes seconds and must
+  /// hold up no other. Throws `busy` if too many are running.
+  void in_background(std::function<void()> task);
+  void await_background();
+
+ private:
+  void add(ibv_device& device, const std::vector<std::string>& wanted,
+           std::vector<std::string>& obstacles);
+
+  std::deque<Adapter> adapters_;
+  std::vector<Nic> nics_;
+
+  std::mutex described_mutex_;  // Guards the next two.
+  std::vector<protocol::RdmaNic> described_;
+  Clock::time_point described_at_;
+
+  struct Task {
+    std::thread thread;
+    std::atomic<bool> is_over{false};
+  };
+  std::mutex mutex_;
+  std::list<Task> tasks_;  // Guarded by `mutex_`.
+};
+
+/// Whether the kernel knows any RDMA device, usable or not.
+bool kernel_has_devices();
+
+/// The limit on locked memory and how to raise it, or nothing if none applies.
+std::string describe_memlock();
+
+}  // namespace farspan::transport::rdma

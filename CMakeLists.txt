@@ -10,6 +10,7 @@ set(FARSPAN_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Compiler)
 include(Dependencies)
+include(Kernels)
 include(Layers)
 
 # Each layer may use only those before it.

@@ -1,7 +1,5 @@
-option(FARSPAN_NVCC "Compile the demo's GPU kernels if nvcc is found" ON)
-
 farspan_layer(demo
-  SOURCES baseline.cpp child.cpp cpus.cpp demo.cpp far_copy.cpp gpu_image.cpp gpu_search.cpp
+  SOURCES baseline.cpp child.cpp cpus.cpp demo.cpp far_copy.cpp gpu_search.cpp
           host_kernel_portable.cpp host_search.cpp input_file.cpp local_copy.cpp matrix.cpp
           matrix_file.cpp measure.cpp nodes.cpp npy.cpp plan.cpp safetensors.cpp search.cpp
   USES farspan_api farspan_base
@@ -16,4 +14,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(host_kernel_avx512.cpp PROPERTIES COMPILE_OPTIONS -mavx512f)
 endif()
 
-include(GpuImage.cmake)
+farspan_kernels(farspan_demo
+  FUNCTION farspan::demo::gpu_image SOURCE gpu_kernel.cu DEPENDS gpu_kernel.hpp numbers.hpp)

@@ -54,16 +54,15 @@ class HostBackend final : public Backend {
   }
 };
 
-}  // namespace
-
-void Backend::check_can_sum() {
+[[noreturn]] void fail_for_lack_of_kernel() {
   fail(ErrorCode::unsupported, "the host has no checksum kernel; use codec::sum");
 }
 
-std::unique_ptr<Summer> Backend::make_summer() {
-  Backend::check_can_sum();
-  return nullptr;
-}
+}  // namespace
+
+void Backend::check_can_sum() { fail_for_lack_of_kernel(); }
+
+std::unique_ptr<Summer> Backend::make_summer() { fail_for_lack_of_kernel(); }
 
 Exposure Backend::expose(Buffer /*buffer*/) {
   fail(ErrorCode::unsupported, "host memory needs no exposing; register it as it is");

@@ -95,15 +95,18 @@ class Backend {
   /// Loads the checksum kernel, once for each device. Loading may wait for the whole device, so
   /// call this from a user's thread. Throws unsupported, with the cause and the fix.
   virtual void check_can_sum();
-  /// Calls check_can_sum.
+  /// Loads the kernel and throws like check_can_sum.
   [[nodiscard]] virtual std::unique_ptr<Summer> make_summer();
-  /// Prepares `buffer`, which has passed `check`, for a NIC. Throws unsupported, with the cause
-  /// and the fix, if no NIC can reach this memory, with a dma-buf or without.
+  /// Checks `buffer` and prepares it for a NIC. Throws unsupported, with the cause and the fix, if
+  /// no NIC can reach this memory, with a dma-buf or without. It may wait for the program's
+  /// synchronous copies.
   [[nodiscard]] virtual Exposure expose(Buffer buffer);
   /// Differs once `address` has been freed and allocated again. 0 if it is not device memory.
+  /// It speaks for one mapping only, and virtual memory may be made of several.
   [[nodiscard]] virtual std::uint64_t allocation_id(const void* /*address*/) { return 0; }
-  /// Makes what a NIC has written, and whose completion the CPU has seen, visible to the work that
-  /// is started afterwards. Costs nothing on a device that orders such writes itself.
+  /// Makes what a NIC has written to exposed memory, and whose completion the CPU has seen, visible
+  /// to the work that is started afterwards. Costs nothing on a device that orders such writes
+  /// itself.
   virtual void flush_remote_writes() {}
   /// Pins a page-aligned, read-only shared mapping, so that a Copier of any device can copy from
   /// it. Throws unsupported where the device cannot. Destroy the result before the mapping; that

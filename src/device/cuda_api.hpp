@@ -15,11 +15,20 @@ enum class Result : int {
   stub_library = 34,
   no_device = 100,
   invalid_device = 101,
+  invalid_image = 200,
+  no_binary_for_gpu = 209,
+  invalid_ptx = 218,
+  jit_compiler_not_found = 221,
+  unsupported_ptx_version = 222,
+  jit_compilation_disabled = 223,
+  operating_system = 304,
   invalid_handle = 400,
   not_found = 500,
   not_ready = 600,
   illegal_address = 700,
   peer_access_already_enabled = 704,
+  not_permitted = 800,
+  not_supported = 801,
   stream_capture_implicit = 906,
 };
 
@@ -41,25 +50,41 @@ enum class DeviceAttribute : int {
   compute_capability_minor = 76,
   virtual_memory_supported = 102,
   rdma_with_virtual_memory_supported = 110,
+  read_only_host_register_supported = 113,
+  rdma_supported = 116,
+  rdma_flush_options = 117,
+  rdma_writes_ordering = 118,
+  dma_buf_supported = 124,
 };
 
 enum class PointerAttribute : int {
   memory_type = 2,
+  sync_memops = 6,
+  buffer_id = 7,
   is_managed = 8,
   device_ordinal = 9,
   range_start = 11,
   range_size = 12,
   mapped = 13,
+  is_rdma_capable = 15,
+  memory_pool = 17,
 };
 
 enum class MemoryType : unsigned { none = 0, host = 1, device = 2 };
 enum class CaptureMode : int { global = 0, relaxed = 2 };
 enum class CaptureStatus : int { none = 0, active = 1 };
 enum class Granularity : int { minimum = 0 };
+enum class RangeHandle : int { dma_buf = 1 };
+enum class FlushTarget : int { current_context = 0 };
+enum class FlushScope : int { owner = 100 };
 
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
 inline constexpr unsigned kHostRegisterPortable = 1;
+inline constexpr unsigned kHostRegisterDeviceMap = 2;
+inline constexpr unsigned kHostRegisterReadOnly = 8;
+inline constexpr int kFlushOptionHost = 1;
+inline constexpr int kOrderingOwner = 100;
 inline constexpr int kLocationDevice = 1;
 inline constexpr int kAllocationPinned = 1;
 inline constexpr int kAccessReadWrite = 3;
@@ -102,6 +127,8 @@ struct Access {
   X(context_pop, cuCtxPopCurrent_v2, (Context*))                                                   \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (CaptureMode*))                      \
   X(stream_create, cuStreamCreate, (Stream*, unsigned flags))                                      \
+  X(stream_create_with_priority, cuStreamCreateWithPriority, (Stream*, unsigned flags, int))       \
+  X(stream_priority_range, cuCtxGetStreamPriorityRange, (int* least, int* greatest))               \
   X(stream_destroy, cuStreamDestroy_v2, (Stream))                                                  \
   X(stream_query, cuStreamQuery, (Stream))                                                         \
   X(stream_synchronize, cuStreamSynchronize, (Stream))                                             \
@@ -129,6 +156,10 @@ struct Access {
   X(mem_set_access, cuMemSetAccess, (Address, std::size_t size, const Access*, std::size_t count)) \
   X(mem_get_address_range, cuMemGetAddressRange_v2, (Address* base, std::size_t*, Address))        \
   X(mem_host_register, cuMemHostRegister_v2, (void*, std::size_t, unsigned flags))                 \
+  X(mem_host_unregister, cuMemHostUnregister, (void*))                                             \
+  X(mem_host_get_device_pointer, cuMemHostGetDevicePointer_v2, (Address*, void*, unsigned flags))  \
+  X(pointer_get_attribute, cuPointerGetAttribute, (void* value, PointerAttribute, Address))        \
+  X(pointer_set_attribute, cuPointerSetAttribute, (const void* value, PointerAttribute, Address))  \
   X(pointer_get_attributes, cuPointerGetAttributes,                                                \
     (unsigned count, PointerAttribute*, void** values, Address))                                   \
   X(memcpy_to_device_async, cuMemcpyHtoDAsync_v2, (Address, const void*, std::size_t, Stream))     \
@@ -145,6 +176,12 @@ struct Access {
      unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream, void** arguments,          \
      void** extra))                                                                                \
   X(launch_host_function, cuLaunchHostFunc, (Stream, HostFunction, void* argument))
+
+/// Likewise, those that older drivers lack.
+#define FARSPAN_CUDA_OPTIONAL_FUNCTIONS(X)                                                         \
+  X(mem_get_handle_for_address_range, cuMemGetHandleForAddressRange,                               \
+    (void* handle, Address, std::size_t, RangeHandle, unsigned long long flags))                   \
+  X(flush_rdma_writes, cuFlushGPUDirectRDMAWrites, (FlushTarget, FlushScope))
 // clang-format on
 
 inline Address address(const void* pointer) { return reinterpret_cast<Address>(pointer); }

@@ -3,8 +3,10 @@
 #include <deque>
 
 #include "device/cuda_driver.hpp"
+#include "device/cuda_exposure.hpp"
 #include "device/cuda_memory.hpp"
 #include "device/cuda_ordering.hpp"
+#include "device/cuda_sum.hpp"
 #include "topology/numa.hpp"
 
 namespace farspan::device {
@@ -14,8 +16,11 @@ class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int ordinal)
       : ordinal_(ordinal),
-        numa_node_(topology::numa_node_of_device(cuda::device_bus_id(ordinal))),
-        events_(ordinal) {}
+        bus_id_(cuda::device_bus_id(ordinal)),
+        numa_node_(topology::numa_node_of_device(bus_id_)),
+        events_(ordinal),
+        sum_kernel_(ordinal),
+        exposer_(ordinal) {}
 
   [[nodiscard]] std::optional<unsigned> numa_node() const override { return numa_node_; }
   std::unique_ptr<Memory> allocate(std::size_t size) override {
@@ -30,10 +35,28 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Event> record(Queue queue) override { return events_.record(queue); }
   ConstBuffer check(ConstBuffer buffer) override { return check_cuda_buffer(ordinal_, buffer); }
 
+  [[nodiscard]] std::string bus_id() const override { return bus_id_; }
+  void check_can_sum() override { sum_kernel_.load(); }
+  std::unique_ptr<Summer> make_summer() override {
+    check_can_sum();
+    return make_cuda_summer(ordinal_, sum_kernel_, events_);
+  }
+  Exposure expose(Buffer buffer) override { return exposer_.expose(buffer); }
+  std::uint64_t allocation_id(const void* address) override {
+    return cuda_allocation_id(ordinal_, address);
+  }
+  void flush_remote_writes() override { exposer_.flush_remote_writes(); }
+  std::unique_ptr<Memory> pin_read_only(ConstBuffer mapping) override {
+    return pin_cuda_read_only(ordinal_, mapping);
+  }
+
  private:
   int ordinal_;
+  std::string bus_id_;
   std::optional<unsigned> numa_node_;
   CudaEvents events_;
+  CudaSumKernel sum_kernel_;
+  CudaExposer exposer_;
 };
 
 }  // namespace

@@ -60,6 +60,10 @@ Driver load() {
 #define FARSPAN_CUDA_BIND(name, symbol, parameters) bind(cuda.name, library, #symbol);
   FARSPAN_CUDA_FUNCTIONS(FARSPAN_CUDA_BIND)
 #undef FARSPAN_CUDA_BIND
+#define FARSPAN_CUDA_BIND(name, symbol, parameters) \
+  cuda.name = reinterpret_cast<decltype(cuda.name)>(dlsym(library, #symbol));
+  FARSPAN_CUDA_OPTIONAL_FUNCTIONS(FARSPAN_CUDA_BIND)
+#undef FARSPAN_CUDA_BIND
   const Result result = cuda.init(0);
   if (result != Result::success) fail_to_start(cuda, result);
   pthread_atfork(nullptr, nullptr, [] { inherited = true; });
@@ -102,10 +106,12 @@ const Driver& driver() {
   return cuda;
 }
 
+std::string describe(Result result) { return describe(driver(), result); }
+
 void check(Result result, std::string_view action) {
   if (result == Result::success) return;
   fail(result == Result::out_of_memory ? ErrorCode::no_space : ErrorCode::device, "cannot {}: {}",
-       action, describe(driver(), result));
+       action, describe(result));
 }
 
 int device_count() {
@@ -128,6 +134,14 @@ int device_attribute(int ordinal, DeviceAttribute attribute) {
   return value;
 }
 
+int optional_attribute(int ordinal, DeviceAttribute attribute) {
+  int value = 0;
+  const Result result = driver().device_get_attribute(&value, attribute, device_handle(ordinal));
+  if (result == Result::invalid_value) return 0;
+  check(result, "read an attribute of the CUDA device");
+  return value;
+}
+
 std::string device_bus_id(int ordinal) {
   return fmt::format("{:04x}:{:02x}:{:02x}.0",
                      device_attribute(ordinal, DeviceAttribute::pci_domain),
@@ -146,9 +160,16 @@ ContextScope::~ContextScope() {
   driver_.context_pop(&ours);
 }
 
-OwnedStream::OwnedStream(int ordinal) : ordinal_(ordinal) {
+OwnedStream::OwnedStream(int ordinal, Priority priority) : ordinal_(ordinal) {
   const ContextScope scope(ordinal);
-  check(driver().stream_create(&stream_, kStreamNonBlocking), "create a CUDA stream");
+  if (priority == Priority::normal) {
+    check(driver().stream_create(&stream_, kStreamNonBlocking), "create a CUDA stream");
+    return;
+  }
+  int greatest = 0;
+  check(driver().stream_priority_range(nullptr, &greatest), "read the streams' priorities");
+  check(driver().stream_create_with_priority(&stream_, kStreamNonBlocking, greatest),
+        "create a CUDA stream");
 }
 
 OwnedStream::~OwnedStream() {

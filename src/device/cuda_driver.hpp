@@ -16,12 +16,16 @@ struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define FARSPAN_CUDA_MEMBER(name, symbol, parameters) Result(*name) parameters = nullptr;
   FARSPAN_CUDA_FUNCTIONS(FARSPAN_CUDA_MEMBER)
+  FARSPAN_CUDA_OPTIONAL_FUNCTIONS(FARSPAN_CUDA_MEMBER)  // Null if the driver lacks them.
 #undef FARSPAN_CUDA_MEMBER
 };
 
 /// The initialised driver. Throws ErrorCode::device, with the cause, if there is no driver, only
 /// the toolkit's stub, or no device, or if this is a forked child of a process that used CUDA.
 const Driver& driver();
+
+/// "<the driver's text> (<its name>)".
+std::string describe(Result result);
 
 /// Unless `result` is success, throws "cannot <action>: <the driver's text> (<its name>)", as
 /// no_space if the device's memory ran out and otherwise as ErrorCode::device.
@@ -32,6 +36,8 @@ int device_count();
 /// Such as "NVIDIA H100 80GB HBM3".
 std::string device_name(int ordinal);
 int device_attribute(int ordinal, DeviceAttribute attribute);
+/// 0 if the driver is too old to know the attribute.
+int optional_attribute(int ordinal, DeviceAttribute attribute);
 /// As in the machine graph, where CUDA's numbers mean nothing: "0000:3b:00.0".
 std::string device_bus_id(int ordinal);
 
@@ -61,10 +67,12 @@ void clean_up(int ordinal, Body body) noexcept {
   }
 }
 
+enum class Priority { normal, highest };
+
 /// Owns a stream that does not wait for the default stream. Destroying it waits for its work.
 class OwnedStream {
  public:
-  explicit OwnedStream(int ordinal);
+  explicit OwnedStream(int ordinal, Priority priority = Priority::normal);
   OwnedStream(const OwnedStream&) = delete;
   OwnedStream& operator=(const OwnedStream&) = delete;
   ~OwnedStream();

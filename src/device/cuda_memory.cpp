@@ -96,7 +96,9 @@ class Staging final : public Memory {
     }
     // After a fork, copy-on-write could move this process off the pages that the device knows.
     madvise(mapping.data(), size, MADV_DONTFORK);
-    cuda::check(cuda::driver().mem_host_register(mapping.data(), size, cuda::kHostRegisterPortable),
+    // Mapped, because the checksum kernel stores its results here.
+    const unsigned flags = cuda::kHostRegisterPortable | cuda::kHostRegisterDeviceMap;
+    cuda::check(cuda::driver().mem_host_register(mapping.data(), size, flags),
                 fmt::format("pin {} of host memory for staging", format_size(size)));
   }
   Staging(const Staging&) = delete;
@@ -129,6 +131,37 @@ class Staging final : public Memory {
   std::list<Pinned> held_;  // One element, which moves between lists without allocating.
 };
 
+class ReadOnlyPin final : public Memory {
+ public:
+  ReadOnlyPin(int ordinal, ConstBuffer mapping)
+      : ordinal_(ordinal), data_(const_cast<std::byte*>(mapping.data())) {
+    const cuda::ContextScope scope(ordinal);
+    const Result result = cuda::driver().mem_host_register(
+        data_, mapping.size(), cuda::kHostRegisterPortable | cuda::kHostRegisterReadOnly);
+    const std::string action =
+        fmt::format("pin {} of read-only memory for cuda:{}", format_size(mapping.size()), ordinal);
+    // The ways in which the driver turns down a kind of mapping.
+    if (result == Result::not_supported || result == Result::not_permitted ||
+        result == Result::invalid_value || result == Result::operating_system) {
+      fail(ErrorCode::unsupported, "cannot {}: {}", action, cuda::describe(result));
+    }
+    cuda::check(result, action);
+  }
+  ReadOnlyPin(const ReadOnlyPin&) = delete;
+  ReadOnlyPin& operator=(const ReadOnlyPin&) = delete;
+
+  ~ReadOnlyPin() override {
+    cuda::clean_up(ordinal_,
+                   [&](const cuda::Driver& driver) { driver.mem_host_unregister(data_); });
+  }
+
+  [[nodiscard]] std::byte* data() const override { return data_; }
+
+ private:
+  int ordinal_;
+  std::byte* data_;
+};
+
 /// What the driver knows of one address. For virtual memory, the range is the whole reservation.
 struct Pointer {
   cuda::MemoryType type = cuda::MemoryType::none;
@@ -137,12 +170,15 @@ struct Pointer {
   int ordinal = -1;
   cuda::Address range_start = 0;
   std::size_t range_size = 0;
+  unsigned long long buffer_id = 0;
 
   explicit Pointer(cuda::Address address) {
     using Attribute = cuda::PointerAttribute;
     std::array names{Attribute::memory_type,    Attribute::is_managed,  Attribute::mapped,
-                     Attribute::device_ordinal, Attribute::range_start, Attribute::range_size};
-    std::array<void*, 6> values{&type, &managed, &mapped, &ordinal, &range_start, &range_size};
+                     Attribute::device_ordinal, Attribute::range_start, Attribute::range_size,
+                     Attribute::buffer_id};
+    std::array<void*, 7> values{&type,        &managed,    &mapped,   &ordinal,
+                                &range_start, &range_size, &buffer_id};
     const Result result =
         cuda::driver().pointer_get_attributes(names.size(), names.data(), values.data(), address);
     if (result == Result::invalid_value) {
@@ -188,6 +224,25 @@ std::unique_ptr<Memory> allocate_cuda_staging(int ordinal, std::size_t size,
                                               std::optional<unsigned> numa_node) {
   return std::make_unique<Staging>(
       ordinal, round_up(std::max<std::size_t>(size, 1), sysconf(_SC_PAGESIZE)), numa_node);
+}
+
+std::unique_ptr<Memory> pin_cuda_read_only(int ordinal, ConstBuffer mapping) {
+  if (mapping.size() == 0 || cuda::address(mapping.data()) % sysconf(_SC_PAGESIZE) != 0) {
+    fail(ErrorCode::invalid_argument,
+         "cannot pin {} bytes at {:#x}: that is not a mapping of pages", mapping.size(),
+         cuda::address(mapping.data()));
+  }
+  if (cuda::optional_attribute(ordinal, cuda::DeviceAttribute::read_only_host_register_supported) ==
+      0) {
+    fail(ErrorCode::unsupported, "cuda:{} or its driver cannot pin read-only memory", ordinal);
+  }
+  return std::make_unique<ReadOnlyPin>(ordinal, mapping);
+}
+
+std::uint64_t cuda_allocation_id(int ordinal, const void* address) {
+  const cuda::ContextScope scope(ordinal);
+  const Pointer pointer(cuda::address(address));
+  return pointer.is_device_memory() ? pointer.buffer_id : 0;
 }
 
 ConstBuffer check_cuda_buffer(int ordinal, ConstBuffer buffer) {

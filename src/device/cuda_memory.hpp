@@ -15,6 +15,9 @@ std::unique_ptr<Memory> allocate_cuda_frames(int ordinal, std::size_t size);
 std::unique_ptr<Memory> allocate_cuda_staging(int ordinal, std::size_t size,
                                               std::optional<unsigned> numa_node);
 
+std::unique_ptr<Memory> pin_cuda_read_only(int ordinal, ConstBuffer mapping);
+
 ConstBuffer check_cuda_buffer(int ordinal, ConstBuffer buffer);
+std::uint64_t cuda_allocation_id(int ordinal, const void* address);
 
 }  // namespace farspan::device

@@ -86,8 +86,10 @@ namespace {
 
 class CudaCopier final : public Copier {
  public:
-  CudaCopier(int ordinal, Direction direction, CudaEvents& events)
-      : ordinal_(ordinal), direction_(direction), events_(events), stream_(ordinal) {}
+  CudaCopier(int ordinal, Direction direction, CudaEvents& events, cuda::Priority priority)
+      : ordinal_(ordinal), direction_(direction), events_(events), stream_(ordinal, priority) {}
+
+  [[nodiscard]] cuda::Stream stream() const { return stream_.get(); }
 
   void copy(void* destination, const void* source, std::size_t size) override {
     if (size == 0) return;
@@ -141,10 +143,36 @@ class CudaCopier final : public Copier {
   std::deque<std::unique_ptr<Event>> pending_;  // The marks after reached_.
 };
 
+/// Its priority lets the kernel in between the thread blocks of the program's own kernels.
+class CudaSummer final : public Summer {
+ public:
+  CudaSummer(int ordinal, const CudaSumKernel& kernel, CudaEvents& events)
+      : kernel_(kernel), copier_(ordinal, Direction::to_device, events, cuda::Priority::highest) {}
+
+  void copy(void* destination, const void* source, std::size_t size) override {
+    copier_.copy(destination, source, size);
+  }
+  void sum(const std::byte* data, std::size_t stride, std::size_t blocks,
+           std::uint32_t* sums) override {
+    kernel_.launch(copier_.stream(), data, stride, blocks, sums);
+  }
+  std::uint64_t mark() override { return copier_.mark(); }
+  std::uint64_t reached() override { return copier_.reached(); }
+
+ private:
+  const CudaSumKernel& kernel_;
+  CudaCopier copier_;
+};
+
 }  // namespace
 
 std::unique_ptr<Copier> make_cuda_copier(int ordinal, Direction direction, CudaEvents& events) {
-  return std::make_unique<CudaCopier>(ordinal, direction, events);
+  return std::make_unique<CudaCopier>(ordinal, direction, events, cuda::Priority::normal);
+}
+
+std::unique_ptr<Summer> make_cuda_summer(int ordinal, const CudaSumKernel& kernel,
+                                         CudaEvents& events) {
+  return std::make_unique<CudaSummer>(ordinal, kernel, events);
 }
 
 }  // namespace farspan::device

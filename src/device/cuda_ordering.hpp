@@ -6,6 +6,7 @@
 
 #include "device/backend.hpp"
 #include "device/cuda_api.hpp"
+#include "device/cuda_sum.hpp"
 
 /// The ordering half of the CUDA back end; see Backend for the contracts.
 namespace farspan::device {
@@ -29,5 +30,8 @@ class CudaEvents {
 };
 
 std::unique_ptr<Copier> make_cuda_copier(int ordinal, Direction direction, CudaEvents& events);
+/// `kernel` is loaded, and outlives the result.
+std::unique_ptr<Summer> make_cuda_summer(int ordinal, const CudaSumKernel& kernel,
+                                         CudaEvents& events);
 
 }  // namespace farspan::device

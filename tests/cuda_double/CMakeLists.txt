@@ -1,11 +1,23 @@
-# In a folder of its own, so that only LD_LIBRARY_PATH selects it.
-add_library(farspan_cuda_double SHARED call.cpp memory.cpp streams.cpp work.cpp)
-target_include_directories(farspan_cuda_double
+add_library(cuda_double_objects OBJECT
+  call.cpp memory.cpp platform.cpp rdma.cpp streams.cpp sum.cpp work.cpp)
+target_include_directories(cuda_double_objects
   PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(farspan_cuda_double PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(farspan_cuda_double PROPERTIES
-  UNITY_BUILD OFF OUTPUT_NAME cuda SOVERSION 1
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda_double)
+target_link_libraries(cuda_double_objects PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(cuda_double_objects PROPERTIES UNITY_BUILD OFF)
+
+# In a folder of its own, so that only LD_LIBRARY_PATH selects it.
+function(farspan_driver_double target folder)
+  add_library(${target} SHARED)
+  target_link_libraries(${target} PRIVATE cuda_double_objects)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+endfunction()
+
+farspan_driver_double(farspan_cuda_double cuda_double)
+# Without the functions that are optional.
+farspan_driver_double(farspan_old_cuda_double cuda_double/old)
+target_link_options(farspan_old_cuda_double
+  PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/old_driver.map)
 
 add_library(farspan_gpu_support STATIC gpu_support.cpp)
 target_link_libraries(farspan_gpu_support

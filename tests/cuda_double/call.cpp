@@ -12,6 +12,8 @@
 
 #include "cuda_double/control.hpp"
 #include "cuda_double/memory.hpp"
+#include "cuda_double/platform.hpp"
+#include "cuda_double/rdma.hpp"
 #include "cuda_double/streams.hpp"
 
 namespace farspan::cuda_double {
@@ -61,7 +63,7 @@ struct ErrorText {
   const char* text;
 };
 
-constexpr std::array<ErrorText, 12> kErrors{{
+constexpr std::array<ErrorText, 14> kErrors{{
     {Result::success, "CUDA_SUCCESS", "no error"},
     {Result::invalid_value, "CUDA_ERROR_INVALID_VALUE", "invalid argument"},
     {Result::out_of_memory, "CUDA_ERROR_OUT_OF_MEMORY", "out of memory"},
@@ -74,6 +76,9 @@ constexpr std::array<ErrorText, 12> kErrors{{
     {Result::not_ready, "CUDA_ERROR_NOT_READY", "device not ready"},
     {Result::illegal_address, "CUDA_ERROR_ILLEGAL_ADDRESS",
      "an illegal memory access was encountered"},
+    {Result::not_supported, "CUDA_ERROR_NOT_SUPPORTED", "operation not supported"},
+    {Result::no_binary_for_gpu, "CUDA_ERROR_NO_BINARY_FOR_GPU",
+     "no kernel image is available for execution on the device"},
     {Result::stream_capture_implicit, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT",
      "the legacy stream would depend on a capturing stream"},
 }};
@@ -102,8 +107,37 @@ class Controller final : public Control {
     const Lock lock = lock_all();
     state().devices.at(ordinal).broken = true;
   }
+  void set_attribute(int ordinal, DeviceAttribute attribute, int value) override {
+    const Lock lock = lock_all();
+    platform().attributes[{ordinal, attribute}] = value;
+  }
+  void set_peermem(bool loaded) override {
+    const Lock lock = lock_all();
+    platform().peermem = loaded;
+  }
+  void set_nic_dma_buf(bool works) override {
+    const Lock lock = lock_all();
+    platform().nic_takes_dma_buf = works;
+  }
+  void set_bar1_bytes(std::uint64_t bytes) override {
+    const Lock lock = lock_all();
+    platform().bar1_bytes = bytes;
+  }
+  void corrupt_sum(int spare) override {
+    const Lock lock = lock_all();
+    platform().sums_before_corruption = spare;
+  }
+  void allow_free_while_registered(bool allowed) override {
+    const Lock lock = lock_all();
+    platform().frees_registered = allowed;
+  }
+  void reuse_addresses(bool reused) override {
+    const Lock lock = lock_all();
+    platform().reuses_addresses = reused;
+  }
   void repair() override {
     Lock lock = lock_all();
+    platform() = {};
     state().copies_before_fault = -1;
     for (auto& [name, symbol] : state().symbols) symbol.failing_call = 0;
     for (int device = 0; device < kDevices; ++device) {
@@ -123,6 +157,22 @@ class Controller final : public Control {
     const Lock lock = lock_all();
     return total_reserved();
   }
+  std::uint64_t registered_bytes() override {
+    const Lock lock = lock_all();
+    return total_registered();
+  }
+  std::uint64_t bytes_to_device() override {
+    const Lock lock = lock_all();
+    return platform().bytes_to_device;
+  }
+  std::uint64_t bytes_to_host() override {
+    const Lock lock = lock_all();
+    return platform().bytes_to_host;
+  }
+  std::vector<std::string> events() override {
+    const Lock lock = lock_all();
+    return platform().events;
+  }
 };
 
 }  // namespace
@@ -131,6 +181,13 @@ Lock lock_all() {
   if (forked) abort_with("CUDA was called in a forked child");
   return Lock(state().mutex);
 }
+
+Lock lock_for(const char* symbol) {
+  thread.symbol = symbol;
+  return lock_all();
+}
+
+bool is_forked_child() { return forked; }
 
 void abort_with(std::string_view message) {
   fmt::print(stderr, "CUDA double: {}: {}\n", thread.symbol, message);
@@ -229,18 +286,9 @@ Result cuDeviceGetName(char* name, int length, int device) {
 Result cuDeviceGetAttribute(int* value, DeviceAttribute attribute, int device) {
   CUDA_DOUBLE_ENTER(init)
   if (!exists(device)) return Result::invalid_device;
-  switch (attribute) {
-    case DeviceAttribute::multiprocessor_count: *value = 4; break;
-    // Where tests/guest has a device on NUMA node 0, and one on node 1.
-    case DeviceAttribute::pci_bus: *value = device == 0 ? 0x43 : 0x83; break;
-    case DeviceAttribute::pci_device:
-    case DeviceAttribute::pci_domain: *value = 0; break;
-    case DeviceAttribute::compute_capability_major: *value = 9; break;
-    case DeviceAttribute::compute_capability_minor: *value = 0; break;
-    case DeviceAttribute::virtual_memory_supported: *value = 1; break;
-    case DeviceAttribute::rdma_with_virtual_memory_supported: *value = device == 0 ? 1 : 0; break;
-    default: abort_with(fmt::format("attribute {} is not modelled", static_cast<int>(attribute)));
-  }
+  const int known = attribute_of(device, attribute);
+  if (known < 0) return Result::invalid_value;
+  *value = known;
   return Result::success;
 }
 

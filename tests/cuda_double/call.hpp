@@ -17,6 +17,7 @@ using namespace cuda;
 #define CUDA_DOUBLE_EXPORT(name, symbol, parameters) \
   extern "C" __attribute__((visibility("default"))) Result symbol parameters;
 FARSPAN_CUDA_FUNCTIONS(CUDA_DOUBLE_EXPORT)
+FARSPAN_CUDA_OPTIONAL_FUNCTIONS(CUDA_DOUBLE_EXPORT)
 FARSPAN_CUDA_EXTRA_FUNCTIONS(CUDA_DOUBLE_EXPORT)
 #undef CUDA_DOUBLE_EXPORT
 
@@ -24,6 +25,9 @@ inline constexpr int kDevices = 2;
 
 using Lock = std::unique_lock<std::mutex>;
 Lock lock_all();
+/// Likewise, for a call to another library, which a broken rule is then blamed on.
+Lock lock_for(const char* symbol);
+bool is_forked_child();
 
 /// State that lasts beyond the static destructors, as the streams' threads do.
 template <class T>

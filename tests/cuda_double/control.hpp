@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "device/cuda_api.hpp"
 
@@ -14,6 +16,20 @@
 /// | CUDA_DOUBLE_KERNELS     | plug-ins; see kernels.hpp                            |
 /// | CUDA_DOUBLE_INIT_RESULT | the number that cuInit returns                       |
 /// | CUDA_VISIBLE_DEVICES    | if it is set but empty, there is no device           |
+/// | CUDA_DOUBLE_ATTRIBUTES  | set_attribute, by number: "0:124=0,1:116=0"          |
+/// | CUDA_DOUBLE_PEERMEM     | set_peermem: 0, the default, or 1                    |
+/// | CUDA_DOUBLE_NIC_DMA_BUF | set_nic_dma_buf: 0 or 1, the default                 |
+/// | CUDA_DOUBLE_BAR1        | set_bar1_bytes; no limit by default                  |
+/// | CUDA_DOUBLE_CORRUPT_SUM | corrupt_sum: 0 is the first launch                   |
+///
+/// Both devices have GPUDirect RDMA, which a NIC uses through nic.cpp. They differ in the rest:
+///
+/// |                         | cuda:0       | cuda:1  |
+/// |-------------------------|--------------|---------|
+/// | dma-buf                 | yes          | no      |
+/// | RDMA to virtual memory  | yes          | no      |
+/// | a NIC's writes          | need a flush | ordered |
+/// | read-only pinned memory | yes          | no      |
 namespace farspan::cuda_double {
 
 /// Lets a test inject failures and look inside. Thread-safe. See test::cuda_double().
@@ -26,7 +42,25 @@ class Control {
   virtual void fault_copy(int spare) = 0;
   /// As after a kernel's fault: queued work is dropped, and every call returns illegal_address.
   virtual void break_context(int ordinal) = 0;
-  /// Undoes all of the above, which no real driver can, so that the next test may run.
+
+  /// A negative value makes the attribute unknown, as it is to an old driver.
+  virtual void set_attribute(int ordinal, cuda::DeviceAttribute attribute, int value) = 0;
+  /// Without nvidia-peermem, registering a device address fails with EFAULT.
+  virtual void set_peermem(bool loaded) = 0;
+  /// Unless it works, registering a dma-buf fails with EOPNOTSUPP.
+  virtual void set_nic_dma_buf(bool works) = 0;
+  /// Registrations beyond this fail with ENOMEM. It is for each device, in units of 64 KiB.
+  virtual void set_bar1_bytes(std::uint64_t bytes) = 0;
+  /// After `spare` more launches of the checksum kernel, one finds its first byte inverted. The
+  /// byte stays so in device memory, as after a bad transfer.
+  virtual void corrupt_sum(int spare) = 0;
+  /// Instead of aborting, lets a registration outlive its memory. It keeps the old bytes.
+  virtual void allow_free_while_registered(bool allowed) = 0;
+  /// Addresses that are freed from now on go to the next allocation of their size and kind.
+  virtual void reuse_addresses(bool reused) = 0;
+
+  /// Undoes all of the above, which no real driver can, so that the next test may run: the
+  /// environment holds again. Also clears `events` and the bytes copied.
   virtual void repair() = 0;
 
   /// How often `symbol` has been called.
@@ -34,6 +68,14 @@ class Control {
   virtual std::uint64_t pinned_bytes() = 0;
   /// Device addresses that are allocated or reserved.
   virtual std::uint64_t reserved_bytes() = 0;
+  /// Device memory that NICs hold.
+  virtual std::uint64_t registered_bytes() = 0;
+  /// The bytes of the copies from the host that have been started, and of those to it.
+  virtual std::uint64_t bytes_to_device() = 0;
+  virtual std::uint64_t bytes_to_host() = 0;
+  /// What has succeeded, in order: "export", "register dma-buf", "register peermem", "flush",
+  /// "sum" (its launch), "deregister", and "free" for memory that was exported or registered.
+  virtual std::vector<std::string> events() = 0;
 
  protected:
   ~Control() = default;

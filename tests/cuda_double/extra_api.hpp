@@ -16,7 +16,7 @@ inline constexpr unsigned kAttachGlobal = 1;
   X(mem_alloc_async, cuMemAllocAsync, (Address*, std::size_t, Stream))             \
   X(mem_free_async, cuMemFreeAsync, (Address, Stream))                             \
   X(mem_alloc_managed, cuMemAllocManaged, (Address*, std::size_t, unsigned flags)) \
-  X(mem_host_unregister, cuMemHostUnregister, (void*))                             \
+  X(stream_get_priority, cuStreamGetPriority, (Stream, int*))                      \
   X(stream_begin_capture, cuStreamBeginCapture_v2, (Stream, CaptureMode))          \
   X(stream_end_capture, cuStreamEndCapture, (Stream, Graph*))                      \
   X(graph_destroy, cuGraphDestroy, (Graph))

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "base/units.hpp"
+#include "device/cuda_sum.hpp"
 #include "farspan/error.hpp"
 
 namespace farspan::test {
@@ -78,6 +79,13 @@ cuda_double::Control& cuda_double() {
   if (control == nullptr) throw std::logic_error("this test needs the double of the CUDA driver");
   return *control;
 }
+
+cuda_double::Bus& cuda_double_bus() {
+  cuda_double();
+  return *reinterpret_cast<cuda_double::Bus* (*)()>(driver_symbol("cuda_double_bus"))();
+}
+
+bool has_sum_kernel() { return device::sum_image() != nullptr; }
 
 const ExtraDriver& extra_driver() {
   static const ExtraDriver extra = [] {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "cuda_double/bus.hpp"
 #include "cuda_double/control.hpp"
 #include "cuda_double/extra_api.hpp"
 #include "device/backend.hpp"
@@ -30,6 +31,11 @@ class GpuTest : public ::testing::Test {
 /// Throws on a real driver. Suites that call it have "OnDouble" in their name, and are left out
 /// there.
 cuda_double::Control& cuda_double();
+/// Lets a test act as a NIC. Throws likewise.
+cuda_double::Bus& cuda_double_bus();
+
+/// Whether the build has the checksum kernel, which takes nvcc.
+bool has_sum_kernel();
 
 struct ExtraDriver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
@@ -69,6 +75,20 @@ class DeviceBytes {
  private:
   std::unique_ptr<device::Memory> memory_;
   std::size_t size_;
+};
+
+/// Memory of the current device from cuMemAlloc, whose release waits for the whole device.
+class PlainMemory {
+ public:
+  explicit PlainMemory(std::size_t size) { must(cuda::driver().mem_alloc(&address_, size)); }
+  PlainMemory(const PlainMemory&) = delete;
+  PlainMemory& operator=(const PlainMemory&) = delete;
+  ~PlainMemory() { cuda::driver().mem_free(address_); }
+
+  [[nodiscard]] std::byte* data() const { return cuda::pointer(address_); }
+
+ private:
+  cuda::Address address_ = 0;
 };
 
 /// Queue work in `queue`, as a program's kernels would.

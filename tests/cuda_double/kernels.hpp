@@ -41,7 +41,7 @@ struct Block {
   void* (*translate)(const void* device_pointer, std::size_t bytes) = nullptr;
 
   /// Where the body can touch `count` elements at a device pointer, which itself would fault.
-  /// Aborts unless all of them are memory of the kernel's device.
+  /// Aborts unless all of them are memory of the kernel's device, or mapped host memory.
   template <class T>
   [[nodiscard]] T* on_host(T* device_pointer, std::size_t count) const {
     return static_cast<T*>(translate(device_pointer, count * sizeof(T)));

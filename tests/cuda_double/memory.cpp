@@ -3,11 +3,15 @@
 #include "cuda_double/memory.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <map>
 #include <memory>
+
+#include "cuda_double/platform.hpp"
+#include "cuda_double/rdma.hpp"
 
 namespace farspan::cuda_double {
 namespace {
@@ -16,6 +20,8 @@ constexpr std::size_t kGranularity = std::size_t{2} << 20U;
 constexpr std::size_t kJunkBytes = std::size_t{16} << 20U;
 constexpr std::size_t kLargestReservation = std::size_t{1} << 40U;
 constexpr int kUnbacked = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+/// Sets a kernel's address for pinned memory apart from the host's, as some machines do.
+constexpr Address kMappedBit = Address{1} << 62U;
 
 enum class Kind { plain, stream_ordered, managed, reservation };
 
@@ -36,28 +42,34 @@ struct Physical {
   int device;
   std::size_t size;
   bool ever_mapped = false;
+  bool rdma_capable = false;
 };
 
 struct Mapped {
   std::size_t size = 0;
   std::shared_ptr<Physical> physical;
   bool accessible = false;
+  std::uint64_t buffer_id = 0;
+  bool exposed = false;
+  bool syncs_memops = false;
 };
 
 struct Pinned {
   std::size_t size = 0;
   int device = 0;
-  bool portable = false;
+  unsigned flags = 0;
 };
 
 struct State {
   std::uint64_t capacity = setting("CUDA_DOUBLE_MEMORY", std::uint64_t{4} << 30U);
   std::array<std::uint64_t, kDevices> used{};
   std::map<Address, Range> ranges;
+  std::map<Address, Range> reusable;
   std::map<Address, Mapped> mappings;
   std::map<Address, Pinned> pinned;
   std::map<MemoryHandle, std::shared_ptr<Physical>> handles;
   MemoryHandle next_handle = 1;
+  std::uint64_t next_buffer_id = 1;
 };
 
 State& state() { return global<State>(); }
@@ -95,8 +107,15 @@ std::uint64_t total_size(const Map& map) {
 
 Address align(Address value) { return (value + kGranularity - 1) / kGranularity * kGranularity; }
 
-/// Addresses are never given back, so a stale pointer is always noticed. Returns 0 for none.
+/// Unless a test asks for it, addresses are never used again, so a stale pointer is always
+/// noticed. Returns 0 for none.
 Address reserve(std::size_t size, Kind kind) {
+  auto& reusable = state().reusable;
+  if (!platform().reuses_addresses) reusable.clear();
+  const auto fit = std::find_if(reusable.begin(), reusable.end(), [&](const auto& entry) {
+    return entry.second.size == size && entry.second.kind == kind;
+  });
+  if (fit != reusable.end()) return state().ranges.insert(reusable.extract(fit)).position->first;
   if (size > kLargestReservation) return 0;
   const std::size_t shift = kind == Kind::managed ? 0 : align(size) + kGranularity;
   void* space = mmap(nullptr, shift + align(size) + 2 * kGranularity, PROT_NONE, kUnbacked, -1, 0);
@@ -104,6 +123,11 @@ Address reserve(std::size_t size, Kind kind) {
   const Address start = align(address(space));
   state().ranges[start] = {size, kind, shift};
   return start;
+}
+
+void unreserve(Address start) {
+  auto range = state().ranges.extract(start);
+  if (platform().reuses_addresses) state().reusable.insert(std::move(range));
 }
 
 std::byte* shifted(Address start) {
@@ -114,12 +138,14 @@ void map(Address start, const std::shared_ptr<Physical>& physical, bool accessib
   require(mprotect(shifted(start), physical->size, PROT_READ | PROT_WRITE) == 0,
           "the host has no memory for the double");
   std::memset(shifted(start), 0xDB, std::min(physical->size, kJunkBytes));
-  state().mappings[start] = {physical->size, physical, accessible};
+  state().mappings[start] = {physical->size, physical, accessible, state().next_buffer_id++};
 }
 
+/// The pages are replaced, so a NIC that still holds them keeps the old ones.
 void unmap(Address start) {
-  require(mmap(shifted(start), state().mappings.at(start).size, PROT_NONE, kUnbacked | MAP_FIXED,
-               -1, 0) != MAP_FAILED,
+  const Mapped& mapping = state().mappings.at(start);
+  if (mapping.exposed) withdraw_from_nics({start, mapping.size});
+  require(mmap(shifted(start), mapping.size, PROT_NONE, kUnbacked | MAP_FIXED, -1, 0) != MAP_FAILED,
           "the host cannot unmap the double's memory");
   state().mappings.erase(start);
 }
@@ -130,7 +156,9 @@ Result allocate(Address* start, std::size_t size, Kind kind) {
   if (size > free_bytes(current_device())) return Result::out_of_memory;
   *start = reserve(size, kind);
   if (*start == 0) return Result::out_of_memory;
-  map(*start, std::make_shared<Physical>(current_device(), size), true);
+  const auto physical = std::make_shared<Physical>(current_device(), size);
+  physical->rdma_capable = kind == Kind::plain;
+  map(*start, physical, true);
   return Result::success;
 }
 
@@ -144,7 +172,7 @@ const Range& allocation_at(Address start) {
 void free_allocation(Address start) {
   require_unused({start, allocation_at(start).size});
   unmap(start);
-  state().ranges.erase(start);
+  unreserve(start);
 }
 
 /// The starts of the mappings that make up exactly `span`.
@@ -164,7 +192,14 @@ std::vector<Address> whole_mappings(Span span) {
 bool is_valid(const AllocationProperties& properties) {
   const int device = properties.location.id;
   return properties.type == kAllocationPinned && properties.location.type == kLocationDevice &&
-         device >= 0 && device < kDevices && (properties.rdma_capable == 0 || device == 0);
+         device >= 0 && device < kDevices &&
+         (properties.rdma_capable == 0 ||
+          offers(device, DeviceAttribute::rdma_with_virtual_memory_supported));
+}
+
+bool is_rdma_capable(const Mapped& mapping) {
+  return mapping.physical->rdma_capable &&
+         offers(mapping.physical->device, DeviceAttribute::rdma_supported);
 }
 
 template <class T>
@@ -193,11 +228,40 @@ std::byte* backing(Span span, int device) {
 
 bool is_device_address(Address address) { return holding(state().ranges, address) != nullptr; }
 
-void require_pinned(Span span) {
+void require_pinned(Span span, Use use) {
   const auto* pinned = holding(state().pinned, span.start);
   require(pinned != nullptr && span.size <= pinned->first + pinned->second.size - span.start &&
-              (pinned->second.portable || pinned->second.device == current_device()),
+              ((pinned->second.flags & kHostRegisterPortable) != 0 ||
+               pinned->second.device == current_device()),
           "an asynchronous copy uses pageable memory: {} bytes at {:#x}", span.size, span.start);
+  require(use == Use::read || (pinned->second.flags & kHostRegisterReadOnly) == 0,
+          "{:#x} is pinned read-only", span.start);
+}
+
+std::optional<Address> host_address(Address mapped) {
+  const Address host = mapped ^ kMappedBit;
+  return holding(state().pinned, host) != nullptr ? std::optional(host) : std::nullopt;
+}
+
+std::size_t page_size() { return sysconf(_SC_PAGESIZE); }
+
+std::optional<Exposed> expose(Span span) {
+  const auto* range = holding(state().ranges, span.start);
+  if (range == nullptr || span.size == 0) return std::nullopt;
+  const auto page_end = [](Address at) {
+    return (at + page_size() - 1) / page_size() * page_size();
+  };
+  if (span.size > page_end(range->first + range->second.size) - span.start) return std::nullopt;
+  std::vector<Mapped*> parts;
+  for (Address at = span.start; at < span.start + span.size;) {
+    auto* mapping = holding(state().mappings, at);
+    if (mapping == nullptr || !is_rdma_capable(mapping->second)) return std::nullopt;
+    parts.push_back(&mapping->second);
+    if (parts.back()->physical->device != parts.front()->physical->device) return std::nullopt;
+    at = page_end(mapping->first + mapping->second.size);
+  }
+  for (Mapped* part : parts) part->exposed = true;
+  return Exposed{parts.front()->physical->device, parts.front()->buffer_id, shifted(span.start)};
 }
 
 std::uint64_t total_pinned() { return total_size(state().pinned); }
@@ -268,7 +332,7 @@ Result cuMemAddressFree(Address start, std::size_t size) {
               found->second.size == size,
           "that is not the address and size of a reservation");
   require(!overlaps(state().mappings, {start, size}), "the reservation is still mapped");
-  state().ranges.erase(found);
+  unreserve(start);
   return Result::success;
 }
 
@@ -280,6 +344,7 @@ Result cuMemCreate(MemoryHandle* handle, std::size_t size, const AllocationPrope
   if (size > free_bytes(properties->location.id)) return Result::out_of_memory;
   *handle = state().next_handle++;
   state().handles[*handle] = std::make_shared<Physical>(properties->location.id, size);
+  state().handles[*handle]->rdma_capable = properties->rdma_capable != 0;
   return Result::success;
 }
 
@@ -330,10 +395,14 @@ Result cuMemHostRegister_v2(void* data, std::size_t size, unsigned flags) {
   CUDA_DOUBLE_ENTER(context)
   require_no_capture();
   if (data == nullptr || size == 0) return Result::invalid_value;
+  if ((flags & kHostRegisterReadOnly) != 0 &&
+      !offers(current_device(), DeviceAttribute::read_only_host_register_supported)) {
+    return Result::not_supported;
+  }
   const Span span{address(data), size};
   require(!overlaps(state().pinned, span) && !overlaps(state().ranges, span),
           "the memory is already pinned, or is not host memory");
-  state().pinned[span.start] = {size, current_device(), (flags & kHostRegisterPortable) != 0};
+  state().pinned[span.start] = {size, current_device(), flags};
   return Result::success;
 }
 
@@ -347,12 +416,47 @@ Result cuMemHostUnregister(void* data) {
   return Result::success;
 }
 
+Result cuMemHostGetDevicePointer_v2(Address* mapped, void* data, unsigned flags) {
+  CUDA_DOUBLE_ENTER(context)
+  const auto* pinned = holding(state().pinned, address(data));
+  if (pinned == nullptr || (pinned->second.flags & kHostRegisterDeviceMap) == 0 || flags != 0) {
+    return Result::invalid_value;
+  }
+  *mapped = address(data) | kMappedBit;
+  return Result::success;
+}
+
 Result cuMemGetAddressRange_v2(Address* base, std::size_t* size, Address at) {
   CUDA_DOUBLE_ENTER(context)
   const auto* mapping = holding(state().mappings, at);
   if (mapping == nullptr) return Result::not_found;
   if (base != nullptr) *base = mapping->first;
   if (size != nullptr) *size = mapping->second.size;
+  return Result::success;
+}
+
+Result cuPointerSetAttribute(const void* value, PointerAttribute name, Address at) {
+  CUDA_DOUBLE_ENTER(context)
+  auto* mapping = holding(state().mappings, at);
+  if (mapping == nullptr || name != PointerAttribute::sync_memops) return Result::invalid_value;
+  if (holding(state().ranges, at)->second.kind == Kind::reservation) return Result::not_supported;
+  mapping->second.syncs_memops = *static_cast<const unsigned*>(value) != 0;
+  return Result::success;
+}
+
+Result cuPointerGetAttribute(void* value, PointerAttribute name, Address at) {
+  CUDA_DOUBLE_ENTER(init)
+  const auto* found = holding(state().mappings, at);
+  if (found == nullptr) return Result::invalid_value;
+  const Mapped& mapping = found->second;
+  const Kind kind = holding(state().ranges, at)->second.kind;
+  switch (name) {
+    case PointerAttribute::is_managed: store(value, kind == Kind::managed); break;
+    case PointerAttribute::sync_memops: store(value, mapping.syncs_memops); break;
+    case PointerAttribute::is_rdma_capable: store(value, is_rdma_capable(mapping)); break;
+    case PointerAttribute::memory_pool: store(value, Address{kind == Kind::stream_ordered}); break;
+    default: abort_with(fmt::format("attribute {} is not modelled", static_cast<int>(name)));
+  }
   return Result::success;
 }
 
@@ -366,7 +470,9 @@ Result cuPointerGetAttributes(unsigned count, PointerAttribute* names, void** va
     range = {found->first, found->second.size};
     managed = found->second.kind == Kind::managed;
   }
+  std::uint64_t buffer_id = 0;
   if (const auto* mapping = holding(state().mappings, at)) {
+    buffer_id = mapping->second.buffer_id;
     type = MemoryType::device;
     device = mapping->second.physical->device;
   } else if (const auto* pinned = holding(state().pinned, at)) {
@@ -377,6 +483,7 @@ Result cuPointerGetAttributes(unsigned count, PointerAttribute* names, void** va
   for (unsigned i = 0; i < count; ++i) {
     switch (names[i]) {
       case PointerAttribute::memory_type: store(values[i], type); break;
+      case PointerAttribute::buffer_id: store(values[i], buffer_id); break;
       case PointerAttribute::is_managed: store(values[i], managed ? 1U : 0U); break;
       case PointerAttribute::device_ordinal: store(values[i], device); break;
       case PointerAttribute::range_start: store(values[i], range.start); break;

@@ -1,5 +1,6 @@
 // The double catches each rule that it claims to.
 
+#include <gmock/gmock.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -7,6 +8,8 @@
 #include <thread>
 
 #include "cuda_double/gpu_support.hpp"
+#include "device/sum_kernel.hpp"
+#include "farspan/error.hpp"
 
 namespace farspan::test {
 namespace {
@@ -32,7 +35,7 @@ class RuleOnDouble : public GpuTest {
   void TearDown() override {
     if (stream != nullptr) {
       must(cu().stream_destroy(stream));
-      must(extra_driver().mem_host_unregister(pinned.data()));
+      must(cu().mem_host_unregister(pinned.data()));
       must(cu().mem_free(memory));
     }
     GpuTest::TearDown();
@@ -106,7 +109,7 @@ TEST_F(RuleOnDouble, MemoryOutlivesTheWorkThatUsesIt) {
   EXPECT_BROKEN("cuMemFree_v2: queued work still uses", const Gate gate(stream);
                 launch(memory + 8, 1); cu().mem_free(memory));
   EXPECT_BROKEN("cuMemHostUnregister: queued work still uses", const Gate gate(stream);
-                copy_in(memory); extra_driver().mem_host_unregister(pinned.data()));
+                copy_in(memory); cu().mem_host_unregister(pinned.data()));
   EXPECT_BROKEN("cuMemUnmap: queued work still uses", const Gate gate(stream);
                 copy_in(cuda::address(DeviceBytes(pinned).data())));
   EXPECT_BROKEN(".*queued work still uses", const Gate gate(stream); copy_in(memory);
@@ -130,7 +133,7 @@ TEST_F(RuleOnDouble, NothingWaitsForTheWholeDevice) {
   EXPECT_BROKEN("cuCtxSynchronize: device-wide", extra_driver().context_synchronize());
   EXPECT_BROKEN("cuMemFree_v2: device-wide", const Gate gate(stream); cu().mem_free(memory));
   EXPECT_BROKEN("cuMemHostUnregister: device-wide", const Gate gate(stream);
-                extra_driver().mem_host_unregister(pinned.data()));
+                cu().mem_host_unregister(pinned.data()));
 }
 
 TEST_F(RuleOnDouble, CallbacksMayNotCallCuda) {
@@ -164,6 +167,152 @@ TEST_F(RuleOnDouble, ForkedChildMayNotCallCuda) {
         _exit(WIFSIGNALED(status) ? 1 : 0);
       },
       ::testing::ExitedWithCode(1), "CUDA double: .*in a forked child");
+}
+
+TEST_F(RuleOnDouble, ReadOnlyPinsCannotBeWritten) {
+  Bytes other(kSize);
+  EXPECT_BROKEN(".*pinned read-only",
+                cu().mem_host_register(other.data(), kSize, cuda::kHostRegisterReadOnly);
+                cu().memcpy_to_host_async(other.data(), memory, 1, stream));
+}
+
+TEST_F(RuleOnDouble, KernelsReachHostMemoryOnlyWhereItIsMapped) {
+  cuda::Address mapped = 0;
+  EXPECT_EQ(cu().mem_host_get_device_pointer(&mapped, pinned.data(), 0),
+            cuda::Result::invalid_value);
+  EXPECT_BROKEN(".*not device memory", launch(cuda::address(pinned.data()), 1);
+                cu().stream_synchronize(stream));
+}
+
+TEST_F(RuleOnDouble, CopiesAreCountedUntilTheRepair) {
+  cuda_double().repair();
+  copy_in(memory, 100);
+  must(cu().memcpy_to_host_async(pinned.data(), memory, 7, stream));
+  must(cu().stream_synchronize(stream));
+  EXPECT_EQ(cuda_double().bytes_to_device(), 100U);
+  EXPECT_EQ(cuda_double().bytes_to_host(), 7U);
+  cuda_double().repair();
+  EXPECT_EQ(cuda_double().bytes_to_device() + cuda_double().bytes_to_host(), 0U);
+}
+
+/// The test plays the NIC.
+class NicRuleOnDouble : public RuleOnDouble {
+ protected:
+  static cuda_double::Bus& bus() { return cuda_double_bus(); }
+
+  static Descriptor export_pages(cuda::Address start, std::size_t size = kSize) {
+    int fd = -1;
+    must(cu().mem_get_handle_for_address_range(&fd, start, size, cuda::RangeHandle::dma_buf, 0));
+    return Descriptor(fd);
+  }
+
+  static cuda_double::Window open(cuda::Address start) {
+    return bus().open_dma_buf(export_pages(start).get(), 0, kSize).value();
+  }
+
+  static void flush() {
+    must(cu().flush_rdma_writes(cuda::FlushTarget::current_context, cuda::FlushScope::owner));
+  }
+
+  void start_sum() {
+    namespace kernel = device::sum_kernel;
+    cuda::Module module = nullptr;
+    cuda::Function function = nullptr;
+    must(cu().module_load_data(&module, "ignored"));
+    must(cu().module_get_function(&function, module, kernel::kName));
+    if (!sums) sums = device::backend("cuda:0").allocate(4);
+    kernel::Job job{cuda::pointer(memory), 0, 1, reinterpret_cast<std::uint32_t*>(sums->data())};
+    std::array<void*, 1> arguments{&job};
+    must(cu().launch_kernel(function, 1, 1, 1, kernel::kThreads, 1, 1, 0, stream, arguments.data(),
+                            nullptr));
+  }
+
+  void sum() {
+    start_sum();
+    must(cu().stream_synchronize(stream));
+  }
+
+  std::unique_ptr<device::Memory> sums;
+};
+
+TEST_F(NicRuleOnDouble, DmaBufsAreWholePagesOfLiveMemory) {
+  EXPECT_BROKEN(".*whole host pages", export_pages(memory + 16));
+  EXPECT_BROKEN(".*whole host pages", export_pages(memory, 16));
+  EXPECT_BROKEN("ibv_reg_dmabuf_mr: .*has been freed", const Descriptor file = export_pages(memory);
+                cu().mem_free(memory); bus().open_dma_buf(file.get(), 0, kSize));
+  EXPECT_EQ(bus().open_dma_buf(export_pages(memory).get(), 1, kSize)->error, EINVAL);
+  EXPECT_FALSE(bus().open_dma_buf(Bell().fd(), 0, kSize));
+}
+
+TEST_F(NicRuleOnDouble, MemoryOutlivesItsRegistration) {
+  EXPECT_BROKEN("cuMemFree_v2: .*still registered", open(memory); cu().mem_free(memory));
+  EXPECT_BROKEN("cuMemUnmap: .*still registered", open(cuda::address(DeviceBytes(pinned).data())));
+  cuda_double().allow_free_while_registered(true);
+  const auto window = open(cuda::address(DeviceBytes(pinned).data()));
+  EXPECT_EQ(cuda_double().registered_bytes(), kSize);
+  bus().close(window.id);
+  EXPECT_THAT(cuda_double().events(),
+              ::testing::ElementsAre("export", "register dma-buf", "free", "deregister"));
+}
+
+TEST_F(NicRuleOnDouble, RegistrationNeedsItsKernelModuleAndRoomInBar1) {
+  const auto by_address = [&] { return bus().open_address(cuda::pointer(memory), kSize).value(); };
+  EXPECT_FALSE(bus().open_address(pinned.data(), kSize));
+  EXPECT_EQ(by_address().error, EFAULT);
+  cuda_double().set_nic_dma_buf(false);
+  EXPECT_EQ(open(memory).error, EOPNOTSUPP);
+  cuda_double().set_peermem(true);
+  cuda_double().set_bar1_bytes(64_KiB);
+  const auto window = by_address();
+  ASSERT_EQ(window.error, 0);
+  EXPECT_EQ(by_address().error, ENOMEM);
+  bus().close(window.id);
+  EXPECT_THAT(cuda_double().events(),
+              ::testing::ElementsAre("export", "register peermem", "deregister"));
+}
+
+TEST_F(NicRuleOnDouble, SumsWaitForTheCompletionAndThenAFlush) {
+  const auto window = open(memory);
+  EXPECT_BROKEN("queued work: .*has not been seen", Gate gate(stream); start_sum();
+                bus().start_write(window.id, 0, 1); gate.open(); cu().stream_synchronize(stream));
+  const std::uint64_t ticket = bus().start_write(window.id, kSize - 1, 1);
+  flush();
+  EXPECT_BROKEN("cuLaunchKernel: .*completion has not been seen", sum());
+  bus().finish_write(ticket);
+  EXPECT_BROKEN("cuLaunchKernel: .*has not been flushed", sum());
+  flush();
+  sum();
+  bus().close(window.id);
+  EXPECT_THAT(cuda_double().events(), ::testing::ElementsAre("export", "register dma-buf", "flush",
+                                                             "flush", "sum", "deregister"));
+}
+
+TEST_F(NicRuleOnDouble, OrderedWritesNeedOnlyTheirCompletion) {
+  cuda_double().set_attribute(0, cuda::DeviceAttribute::rdma_writes_ordering, cuda::kOrderingOwner);
+  const auto window = open(memory);
+  const std::uint64_t ticket = bus().start_write(window.id, 0, 1);
+  EXPECT_BROKEN(".*completion has not been seen", sum());
+  bus().finish_write(ticket);
+  sum();
+  EXPECT_EQ(cuda_double().events().back(), "sum");
+  bus().close(window.id);
+}
+
+TEST_F(NicRuleOnDouble, EnvironmentDescribesTheMachine) {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  setenv("CUDA_DOUBLE_ATTRIBUTES", "0:124=0,1:116=-1", 1);
+  setenv("CUDA_DOUBLE_PEERMEM", "1", 1);
+  setenv("CUDA_DOUBLE_BAR1", "0", 1);
+  cuda_double().repair();
+  for (const char* name : {"CUDA_DOUBLE_ATTRIBUTES", "CUDA_DOUBLE_PEERMEM", "CUDA_DOUBLE_BAR1"}) {
+    unsetenv(name);
+  }
+  EXPECT_BROKEN(".*must look like", setenv("CUDA_DOUBLE_ATTRIBUTES", "124=0", 1);
+                cuda_double().repair());
+  // NOLINTEND(concurrency-mt-unsafe)
+  EXPECT_EQ(cuda::device_attribute(0, cuda::DeviceAttribute::dma_buf_supported), 0);
+  EXPECT_THROW(cuda::device_attribute(1, cuda::DeviceAttribute::rdma_supported), Error);
+  EXPECT_EQ(bus().open_address(cuda::pointer(memory), kSize)->error, ENOMEM);
 }
 
 }  // namespace

@@ -16,6 +16,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr int kGreatestPriority = -5;
+
 struct Queue;
 
 /// The first `count` pieces of work of a queue.
@@ -35,6 +37,7 @@ struct Queue {
 
   int device;
   std::mt19937_64 random;
+  int priority = 0;  // Only reported.
   bool legacy = false;
   bool blocking = false;  // It and the legacy stream wait for each other.
   bool capturing = false;
@@ -108,6 +111,15 @@ std::shared_ptr<Queue> start_queue() {
     std::erase(state().queues, queue);
   }).detach();
   return queue;
+}
+
+Result create_stream(Stream* stream, unsigned flags, int priority) {
+  if (flags > kStreamNonBlocking) return Result::invalid_value;
+  *stream = new_handle<Stream>();
+  const auto& queue = state().streams[*stream] = start_queue();
+  queue->blocking = flags != kStreamNonBlocking;
+  queue->priority = priority;
+  return Result::success;
 }
 
 std::shared_ptr<Queue> find_queue(Stream handle) {
@@ -187,8 +199,7 @@ void require_unused(Span span) {
   for (const auto& queue : state().queues) {
     for (const auto& entry : queue->entries) {
       for (const Span& use : entry.work.uses) {
-        require(use.start >= span.start + span.size || span.start >= use.start + use.size,
-                "queued work still uses the memory at {:#x}", use.start);
+        require(!meet(use, span), "queued work still uses the memory at {:#x}", use.start);
       }
     }
   }
@@ -224,10 +235,24 @@ void drain(int device, Lock& lock) {
 
 Result cuStreamCreate(Stream* stream, unsigned flags) {
   CUDA_DOUBLE_ENTER(context)
-  if (flags > kStreamNonBlocking) return Result::invalid_value;
-  *stream = new_handle<Stream>();
-  const auto& queue = state().streams[*stream] = start_queue();
-  queue->blocking = flags != kStreamNonBlocking;
+  return create_stream(stream, flags, 0);
+}
+
+Result cuStreamCreateWithPriority(Stream* stream, unsigned flags, int priority) {
+  CUDA_DOUBLE_ENTER(context)
+  return create_stream(stream, flags, std::clamp(priority, kGreatestPriority, 0));
+}
+
+Result cuCtxGetStreamPriorityRange(int* least, int* greatest) {
+  CUDA_DOUBLE_ENTER(context)
+  if (least != nullptr) *least = 0;
+  if (greatest != nullptr) *greatest = kGreatestPriority;
+  return Result::success;
+}
+
+Result cuStreamGetPriority(Stream stream, int* priority) {
+  CUDA_DOUBLE_ENTER(context)
+  *priority = find_queue(stream)->priority;
   return Result::success;
 }
 

@@ -14,6 +14,10 @@ struct Span {
   std::size_t size = 0;
 };
 
+inline bool meet(Span one, Span other) {
+  return one.start < other.start + other.size && other.start < one.start + one.size;
+}
+
 struct Work {
   enum class Kind { marker, copy, kernel, callback };
 

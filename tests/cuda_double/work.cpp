@@ -10,6 +10,9 @@
 
 #include "cuda_double/kernels.hpp"
 #include "cuda_double/memory.hpp"
+#include "cuda_double/platform.hpp"
+#include "cuda_double/sum.hpp"
+#include "device/sum_kernel.hpp"
 
 namespace farspan::cuda_double {
 namespace {
@@ -26,8 +29,9 @@ Result copy(std::byte* to, const std::byte* from, Span target, Span source, Stre
   return Result::success;
 }
 
-std::map<std::string, Kernel> load_plug_ins() {
+std::map<std::string, Kernel> load_kernels() {
   Registry registry;
+  add_sum_kernel(registry);
   const char* list = std::getenv("CUDA_DOUBLE_KERNELS");  // NOLINT(concurrency-mt-unsafe)
   std::istringstream paths(list != nullptr ? list : "");
   for (std::string path; std::getline(paths, path, ':');) {
@@ -45,7 +49,7 @@ struct Loaded {
 };
 
 struct State {
-  std::map<std::string, Kernel> kernels = load_plug_ins();
+  std::map<std::string, Kernel> kernels = load_kernels();
   std::uintptr_t next_handle = 0x1000;
   std::map<Module, int> modules;  // The device of each.
   std::map<Function, Loaded> functions;
@@ -67,10 +71,14 @@ void require_loaded(Module module) {
 void* translate(const void* device_pointer, std::size_t bytes) {
   if (bytes == 0) return nullptr;
   const Lock lock = lock_all();
+  if (const auto host = host_address(address(device_pointer))) {
+    require_pinned({*host, bytes}, Use::write);
+    return pointer(*host);
+  }
   return backing({address(device_pointer), bytes});
 }
 
-/// Every word of the arguments that points at device memory.
+/// Every word of the arguments that points at device memory, or at mapped host memory.
 std::vector<Span> pointers_in(const Arguments& arguments) {
   std::vector<Span> spans;
   for (const auto& bytes : arguments) {
@@ -78,6 +86,7 @@ std::vector<Span> pointers_in(const Arguments& arguments) {
       Address word = 0;
       std::memcpy(&word, &bytes[at], sizeof word);
       if (is_device_address(word)) spans.push_back({word, 1});
+      if (const auto host = host_address(word)) spans.push_back({*host, 1});
     }
   }
   return spans;
@@ -110,7 +119,8 @@ Result cuMemcpyHtoDAsync_v2(Address to, const void* from, std::size_t size, Stre
   if (size == 0) return Result::success;
   const Span target{to, size};
   const Span source{address(from), size};
-  require_pinned(source);
+  require_pinned(source, Use::read);
+  platform().bytes_to_device += size;
   return copy(backing(target), pointer(source.start), target, source, stream);
 }
 
@@ -119,7 +129,8 @@ Result cuMemcpyDtoHAsync_v2(void* to, Address from, std::size_t size, Stream str
   if (size == 0) return Result::success;
   const Span target{address(to), size};
   const Span source{from, size};
-  require_pinned(target);
+  require_pinned(target, Use::write);
+  platform().bytes_to_host += size;
   return copy(pointer(target.start), backing(source), target, source, stream);
 }
 
@@ -204,9 +215,11 @@ Result cuLaunchKernel(Function function, unsigned grid_x, unsigned grid_y, unsig
                     .shared_bytes = shared_bytes,
                     .translate = translate};
   const int device = current_device();
-  submit(stream, {.kind = Work::Kind::kernel,
-                  .body = [=, &kernel] { run_blocks(kernel, shape, values, device); },
-                  .uses = pointers_in(values)});
+  Work work{.kind = Work::Kind::kernel,
+            .body = [=, &kernel] { run_blocks(kernel, shape, values, device); },
+            .uses = pointers_in(values)};
+  if (&kernel == &state().kernels.at(device::sum_kernel::kName)) admit_sum(shape, values, work);
+  submit(stream, std::move(work));
   return Result::success;
 }
 

@@ -1,4 +1,14 @@
-farspan_gpu_test(device SOURCES driver_test.cpp host_test.cpp memory_test.cpp ordering_test.cpp)
+farspan_gpu_test(device
+  SOURCES driver_test.cpp exposure_test.cpp host_test.cpp memory_test.cpp ordering_test.cpp
+  USES farspan_codec)
+add_dependencies(device_test farspan_old_cuda_double)
+
+get_target_property(has_kernels farspan_device FARSPAN_HAS_KERNELS)
+if(has_kernels)
+  target_sources(device_test PRIVATE sum_test.cpp)
+else()
+  target_sources(device_test PRIVATE no_kernels_test.cpp)
+endif()
 
 # Compiling it is the test. It is written against the headers of CUDA 12 and later.
 find_path(FARSPAN_CUDA_INCLUDE_DIR cuda.h

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <iostream>
 #include <thread>
 
@@ -82,8 +83,9 @@ TEST_F(Driver, ForkedChildGetsAnErrorAndMayDestroyWhatItInherited) {
   EXPECT_EQ(download(frames->data(), 1), filled(1, 3));
 }
 
-/// Asks for cuda:0 in a fresh process that has `variable` set, and expects an error with `text`.
-void expect_failure_to_start(const char* variable, const std::string& value, const char* text) {
+/// Expects that `check` succeeds in a fresh process that has `variable` set.
+void expect_in_fresh_process(const char* variable, const std::string& value,
+                             const std::function<::testing::AssertionResult()>& check) {
   // NOLINTBEGIN(concurrency-mt-unsafe)
   const char* found = std::getenv(variable);
   const auto before = found != nullptr ? std::optional<std::string>(found) : std::nullopt;
@@ -91,7 +93,7 @@ void expect_failure_to_start(const char* variable, const std::string& value, con
   ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
   EXPECT_EXIT(
       {
-        const auto outcome = throws(ErrorCode::device, text, [] { device::backend("cuda:0"); });
+        const auto outcome = check();
         std::cerr << outcome.message();
         _exit(outcome ? 0 : 1);
       },
@@ -100,10 +102,33 @@ void expect_failure_to_start(const char* variable, const std::string& value, con
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
+void expect_failure_to_start(const char* variable, const std::string& value, const char* text) {
+  expect_in_fresh_process(variable, value, [&] {
+    return throws(ErrorCode::device, text, [] { device::backend("cuda:0"); });
+  });
+}
+
+std::filesystem::path folder_of_double() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
+         "cuda_double";
+}
+
+TEST(StartOnDouble, OldDriverServesWithoutDmaBufOrFlush) {
+  expect_in_fresh_process("LD_LIBRARY_PATH", folder_of_double() / "old", [] {
+    device::Backend& gpu = device::backend("cuda:0");
+    const auto frames = gpu.allocate(1);
+    const device::Exposure exposure = gpu.expose({frames->data(), 1});
+    gpu.flush_remote_writes();
+    return ::testing::AssertionResult(exposure.why_no_dma_buf.find("predates") !=
+                                          std::string::npos &&
+                                      !exposure.dma_buf && cuda_double().events().empty())
+           << exposure.why_no_dma_buf;
+  });
+}
+
 TEST(StartOnDouble, NoDriver) {
   // An empty file ends the search, even on a machine that has a driver.
-  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
-                      "cuda_double" / "broken";
+  const auto folder = folder_of_double() / "broken";
   std::filesystem::create_directories(folder);
   std::ofstream(folder / "libcuda.so.1").flush();
   expect_failure_to_start("LD_LIBRARY_PATH", folder, "no CUDA driver: ");

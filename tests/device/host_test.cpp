@@ -26,5 +26,17 @@ TEST(HostBackend, RefusesTheImpossible) {
   EXPECT_EQ(host.check({}).size(), 0U);
 }
 
+TEST(HostBackend, HasNothingForDirectTransfers) {
+  device::Backend& host = device::backend("host");
+  Bytes bytes(4096);
+  EXPECT_EQ(host.bus_id(), "");
+  EXPECT_EQ(host.allocation_id(bytes.data()), 0U);
+  EXPECT_NO_THROW(host.flush_remote_writes());
+  EXPECT_ERROR(unsupported, "no checksum kernel", host.check_can_sum());
+  EXPECT_ERROR(unsupported, "no checksum kernel", host.make_summer());
+  EXPECT_ERROR(unsupported, "needs no exposing", host.expose(bytes));
+  EXPECT_ERROR(unsupported, "needs no pinning", host.pin_read_only(bytes));
+}
+
 }  // namespace
 }  // namespace farspan::test

@@ -1,9 +1,15 @@
 // Frames, staging, and the check of the caller's buffers.
 
+#include <fmt/format.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstring>
+
+#include "base/mapping.hpp"
 #include "base/units.hpp"
 #include "cuda_double/gpu_support.hpp"
+#include "device/segments.hpp"
 #include "support/cluster.hpp"
 #include "support/expect_error.hpp"
 
@@ -11,46 +17,6 @@ namespace farspan::test {
 namespace {
 
 using cuda::Result;
-
-/// A reservation with one page mapped for each entry of `devices`, or a hole for -1.
-class Segments {
- public:
-  explicit Segments(std::vector<int> devices) : devices_(std::move(devices)) {
-    const auto& cu = cuda::driver();
-    cuda::AllocationProperties properties;
-    must(cu.mem_get_granularity(&page_, &properties, cuda::Granularity::minimum));
-    must(cu.mem_address_reserve(&start_, devices_.size() * page_, 0, 0, 0));
-    for (std::size_t i = 0; i < devices_.size(); ++i) {
-      if (devices_[i] < 0) continue;
-      properties.location.id = devices_[i];
-      const cuda::Access access{.location = properties.location};
-      cuda::MemoryHandle handle = 0;
-      must(cu.mem_create(&handle, page_, &properties, 0));
-      must(cu.mem_map(start_ + i * page_, page_, 0, handle, 0));
-      must(cu.mem_release(handle));
-      must(cu.mem_set_access(start_ + i * page_, page_, &access, 1));
-    }
-  }
-  Segments(const Segments&) = delete;
-  Segments& operator=(const Segments&) = delete;
-
-  ~Segments() {
-    cuda::clean_up(0, [&](const cuda::Driver& cu) {
-      for (std::size_t i = 0; i < devices_.size(); ++i) {
-        if (devices_[i] >= 0) cu.mem_unmap(start_ + i * page_, page_);
-      }
-      cu.mem_address_free(start_, devices_.size() * page_);
-    });
-  }
-
-  [[nodiscard]] std::byte* data() const { return cuda::pointer(start_); }
-  [[nodiscard]] std::size_t page() const { return page_; }
-
- private:
-  std::vector<int> devices_;
-  cuda::Address start_ = 0;
-  std::size_t page_ = 0;
-};
 
 class CudaMemory : public GpuTest {
  protected:
@@ -146,7 +112,89 @@ TEST_F(CudaMemory, CheckRefusesHostAndFreedMemory) {
   EXPECT_EQ(gpu().check({}).size(), 0U);
 }
 
+TEST_F(CudaMemory, AllocationIdNamesOneAllocationWhileItLives) {
+  auto first = std::make_optional<PlainMemory>(4_MiB);
+  const std::byte* address = first->data();
+  const std::uint64_t id = gpu().allocation_id(address);
+  EXPECT_NE(id, 0U);
+  EXPECT_EQ(gpu().allocation_id(address + 4_MiB - 1), id);
+  first.reset();
+  EXPECT_EQ(gpu().allocation_id(address), 0U);
+  const PlainMemory second(4_MiB);
+  EXPECT_NE(gpu().allocation_id(second.data()), 0U);
+  EXPECT_NE(gpu().allocation_id(second.data()), id);
+}
+
+TEST_F(CudaMemory, HostMemoryHasNoAllocationId) {
+  EXPECT_EQ(gpu().allocation_id(Bytes(64).data()), 0U);
+  EXPECT_EQ(gpu().allocation_id(gpu().allocate_staging(64)->data()), 0U);
+  EXPECT_EQ(gpu().allocation_id(nullptr), 0U);
+}
+
+/// As a client sees a node's memory.
+Mapping read_only_mapping(const Bytes& bytes) {
+  const Descriptor file("make a file", [] { return memfd_create("test", MFD_CLOEXEC); });
+  EXPECT_EQ(write(file.get(), bytes.data(), bytes.size()), static_cast<ssize_t>(bytes.size()));
+  return Mapping::shared(file.get(), bytes.size(), false);
+}
+
+TEST_F(CudaMemory, EveryDeviceCopiesFromAReadOnlyPin) {
+  const Bytes bytes = random_bytes(1_MiB, 1);
+  const Mapping mapping = read_only_mapping(bytes);
+  if (cuda::optional_attribute(0, cuda::DeviceAttribute::read_only_host_register_supported) == 0) {
+    EXPECT_ERROR(unsupported, "cannot pin read-only", gpu().pin_read_only(mapping));
+    return;
+  }
+  const auto pin = gpu().pin_read_only(mapping);
+  EXPECT_EQ(pin->data(), mapping.data());
+  for (const int ordinal : {0, cuda::device_count() - 1}) {
+    device::Backend& each = device::backend(fmt::format("cuda:{}", ordinal));
+    const auto frames = each.allocate(bytes.size());
+    const auto back = each.allocate_staging(bytes.size());
+    std::memset(back->data(), 0, bytes.size());
+    each.make_copier(device::Direction::to_device)->copy(frames->data(), pin->data(), bytes.size());
+    each.make_copier(device::Direction::to_host)->copy(back->data(), frames->data(), bytes.size());
+    EXPECT_TRUE(same_bytes({back->data(), bytes.size()}, bytes));
+  }
+}
+
 using CudaMemoryOnDouble = CudaMemory;
+
+TEST_F(CudaMemoryOnDouble, AllocationIdChangesWhenAnAddressComesBack) {
+  cuda_double().reuse_addresses(true);
+  const auto allocate_and_free = [](auto memory) {
+    return std::pair(memory->data(), gpu().allocation_id(memory->data()));
+  };
+  const auto plain = allocate_and_free(std::make_unique<PlainMemory>(2_MiB));
+  const auto frames = allocate_and_free(gpu().allocate(2_MiB));
+  const auto next_frames = allocate_and_free(gpu().allocate(2_MiB));
+  const auto next_plain = allocate_and_free(std::make_unique<PlainMemory>(2_MiB));
+  EXPECT_EQ(next_plain.first, plain.first);
+  EXPECT_NE(next_plain.second, plain.second);
+  EXPECT_EQ(next_frames.first, frames.first);
+  EXPECT_NE(next_frames.second, frames.second);
+}
+
+TEST_F(CudaMemoryOnDouble, ReadOnlyPinEndsWithItsOwner) {
+  const Mapping mapping = read_only_mapping(Bytes(64_KiB));
+  const std::uint64_t before = cuda_double().pinned_bytes();
+  auto pin = gpu().pin_read_only(mapping);
+  EXPECT_EQ(cuda_double().pinned_bytes(), before + 64_KiB);
+  pin.reset();
+  EXPECT_EQ(cuda_double().pinned_bytes(), before);
+}
+
+TEST_F(CudaMemoryOnDouble, ReadOnlyPinIsRefusedWithTheCause) {
+  const Mapping mapping = read_only_mapping(Bytes(64_KiB));
+  EXPECT_ERROR(unsupported, "cuda:1 or its driver",
+               device::backend("cuda:1").pin_read_only(mapping));
+  EXPECT_ERROR(invalid_argument, "not a mapping", gpu().pin_read_only({mapping.data() + 1, 1}));
+  EXPECT_ERROR(invalid_argument, "not a mapping", gpu().pin_read_only({}));
+  cuda_double().fail_call("cuMemHostRegister_v2", 0, Result::invalid_value);
+  EXPECT_ERROR(unsupported, "CUDA_ERROR_INVALID_VALUE", gpu().pin_read_only(mapping));
+  cuda_double().fail_call("cuMemHostRegister_v2", 0, Result::out_of_memory);
+  EXPECT_ERROR(no_space, "cannot pin 64 KiB", gpu().pin_read_only(mapping));
+}
 
 TEST_F(CudaMemoryOnDouble, CheckRefusesAnotherDevicesMemory) {
   const auto other = device::backend("cuda:1").allocate(64);

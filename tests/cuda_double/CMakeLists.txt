@@ -19,6 +19,18 @@ farspan_driver_double(farspan_old_cuda_double cuda_double/old)
 target_link_options(farspan_old_cuda_double
   PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/old_driver.map)
 
+# Link or preload it, to let Soft-RoCE reach the double's device memory.
+find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
+add_library(farspan_nic_double SHARED nic.cpp)
+target_include_directories(farspan_nic_double PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(farspan_nic_double SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
+target_link_libraries(farspan_nic_double PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# Programs find its functions by dlsym, so the linker sees no need for it.
+target_link_options(farspan_nic_double INTERFACE LINKER:--no-as-needed)
+set_target_properties(farspan_nic_double PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/nic_double)
+add_dependencies(farspan_nic_double farspan_cuda_double)
+
 add_library(farspan_gpu_support STATIC gpu_support.cpp)
 target_link_libraries(farspan_gpu_support
   PUBLIC farspan_device farspan_test_support PRIVATE ${CMAKE_DL_LIBS})
@@ -76,3 +88,10 @@ endfunction()
 
 farspan_double_kernels(test_kernels SOURCES test_kernels.cpp)
 farspan_gpu_test(cuda_double DOUBLE_ONLY SOURCES model_test.cpp rules_test.cpp KERNELS test_kernels)
+
+# It needs Soft-RoCE and the checksum kernel, so CTest does not list it.
+add_executable(nic_double_test nic_test.cpp)
+target_include_directories(nic_double_test SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
+target_link_libraries(nic_double_test PRIVATE
+  farspan_nic_double farspan_codec farspan_gpu_support GTest::gmock GTest::gtest_main)
+target_compile_options(nic_double_test PRIVATE -O0)

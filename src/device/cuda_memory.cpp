@@ -110,6 +110,8 @@ class Staging final : public Memory {
       const std::lock_guard lock(spare.mutex);
       spare.mappings.splice(spare.mappings.begin(), held_);
     });
+    // A forked child lacks the mapping and may have another in its place, so it only forgets it.
+    if (!held_.empty()) std::construct_at(&held_.front().mapping);
   }
 
   [[nodiscard]] std::byte* data() const override { return held_.front().mapping.data(); }

@@ -1,6 +1,7 @@
 // Loading the driver, and contexts.
 
 #include <gmock/gmock.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -81,6 +82,22 @@ TEST_F(Driver, ForkedChildGetsAnErrorAndMayDestroyWhatItInherited) {
   EXPECT_EQ(status, 0);
   upload(frames->data(), filled(1, 3));
   EXPECT_EQ(download(frames->data(), 1), filled(1, 3));
+}
+
+TEST_F(Driver, ForkedChildKeepsWhatItMappedWhereStagingWas) {
+  auto staging = device::backend("cuda:0").allocate_staging(1);
+  std::byte* address = staging->data();
+  const pid_t child = fork();
+  if (child == 0) {
+    // This fails only if something else has taken the place, which serves as well.
+    std::ignore =
+        mmap(address, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    staging.reset();
+    _exit(msync(address, 1, MS_ASYNC) == 0 ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
 }
 
 /// Expects that `check` succeeds in a fresh process that has `variable` set.

@@ -32,7 +32,7 @@ export PIP_ROOT_USER_ACTION := ignore
 .PHONY: build demo test test-all test-asan test-tsan test-no-cuda test-model test-bench lint \
         format bench gpu-bundle install clean help configure everything peers python wheel \
         test-cpp test-python test-torch test-wheel bench-torch test-faults bench-reliability \
-        test-guest test-kubernetes test-fuzz
+        test-guest test-kubernetes test-fuzz bench-rdma
 
 build: configure ## Build build/bin/farspan and the library
 	$(BUILD) build --target farspan_command farspan
@@ -88,7 +88,7 @@ test-no-cuda: ##   a build with no CUDA toolkit
 	$(CONFIGURE) no-cuda
 	$(BUILD) build-no-cuda
 
-test-guest: python everything ##   discovery and placement on an emulated NUMA machine
+test-guest: python everything ##   RDMA over Soft-RoCE, and NUMA placement, in an emulated machine
 	@scripts/install-packages guest
 	.venv/bin/python $(PYTEST) tests/guest $(ARGS)
 
@@ -131,6 +131,16 @@ bench: peers ## Measure against libfabric, UCX and Redis (ARGS=...)
 bench-reliability: everything ## Measure redundancy, failures, repair and placement (ARGS=...)
 	$(BUILD) build --target bench-reliability
 	build/bin/bench-reliability $(ARGS)
+
+bench-rdma: build ## Measure against perftest, emulated or (ARGS="--server HOST --device NIC") not
+ifeq ($(findstring --device,$(ARGS)),)
+	@scripts/install-packages guest
+	GUEST_SECONDS=900 tests/guest/run tests/guest/with-rdma bench/rdma --emulated \
+	  --device client0 --server-device node0 --memory 64MiB --working-set 16MiB $(ARGS)
+else
+	@scripts/install-packages perftest
+	bench/rdma $(ARGS)
+endif
 
 bench-torch: build/venv/torch/installed ## Measure offloading against accelerate (ARGS=...)
 	@scripts/install-packages shaping

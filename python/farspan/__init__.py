@@ -26,7 +26,8 @@ from farspan._future import Future
 from farspan._native import Chunk
 from farspan._pool import Node, Pool, connect, serve
 from farspan._region import Region
-from farspan._status import Holding, NodeInfo, Path, PoolStatus, RegionInfo
+from farspan._registration import Registration
+from farspan._status import Holding, NodeInfo, Path, PoolStatus, RailInfo, RegionInfo, Route
 from farspan._stream import Stream, StreamStats
 
 __version__: str = _native.version()
@@ -53,8 +54,11 @@ __all__ = [
     "Pool",
     "PoolStatus",
     "ProtocolError",
+    "RailInfo",
     "Region",
     "RegionInfo",
+    "Registration",
+    "Route",
     "Stream",
     "StreamStats",
     "TimedOutError",

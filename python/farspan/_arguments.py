@@ -21,6 +21,7 @@ Size: TypeAlias = SupportsIndex | float | str
 #: A CUDA stream of PyTorch, CuPy or cuda.core, or its handle.
 Queue: TypeAlias = object
 Mode: TypeAlias = Literal["r", "w"]
+Priority: TypeAlias = Literal["demand", "prefetch"]
 #: A file's path, or its content.
 Source: TypeAlias = str | os.PathLike[str] | bytes
 
@@ -80,6 +81,12 @@ def is_writing(mode: Mode) -> bool:
     if mode not in ("r", "w"):
         raise InvalidArgumentError(f'the mode is "r" or "w", not {mode!r}')
     return mode == "w"
+
+
+def is_prefetch(priority: Priority) -> bool:
+    if priority not in ("demand", "prefetch"):
+        raise InvalidArgumentError(f'the priority is "demand" or "prefetch", not {priority!r}')
+    return priority == "prefetch"
 
 
 def to_word(text: str, what: str) -> str:

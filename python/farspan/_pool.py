@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from farspan import _native
-from farspan._arguments import Mode, Size, is_writing, to_name, to_redundancy, to_size
+from farspan._arguments import Buffer, Mode, Size, is_writing, to_name, to_redundancy, to_size
 from farspan._closing import Closing
 from farspan._errors import Error, InvalidArgumentError
 from farspan._region import Region
-from farspan._status import Holding, NodeInfo, Path, PoolStatus, RegionInfo
+from farspan._registration import Registration
+from farspan._status import Holding, NodeInfo, Path, PoolStatus, RailInfo, RegionInfo, Route
 
 Setting = str | int | float | None
 Words = list[tuple[str, str]]
@@ -107,8 +108,8 @@ class Pool(Closing):
         """Reserves a region of zeros that stays until it is removed, and opens it for writing.
 
         `redundancy` is "none", copies such as "2x", or a code such as "4+2". `label` confines it to
-        the nodes with that label or zone. `ignore_domains` accepts a placement that would not
-        survive the loss of one host or zone.
+        the nodes with that label, zone or address. `ignore_domains` accepts a placement that would
+        not survive the loss of one host or zone.
         """
         return self._create(to_name(name), size, redundancy, label, ignore_domains, timeout)
 
@@ -168,7 +169,20 @@ class Pool(Closing):
 
     def paths(self) -> builtins.list[Path]:
         """The transport chosen for each node that holds a region opened so far, and why."""
-        return [Path(**fields) for fields in self._live.paths()]
+        return [
+            Path(**{**fields, "rails": tuple(RailInfo(**rail) for rail in fields["rails"])})
+            for fields in self._live.paths()
+        ]
+
+    def register_buffer(self, buffer: Buffer) -> Registration:
+        """Lets NICs fill and read `buffer` themselves, so that RDMA transfers within it need no
+        copy. It takes milliseconds, so do it once for memory that is used often. Where it cannot be
+        done the result says why, and transfers use staging."""
+        return Registration(self._live.register_buffer(buffer))
+
+    def routes(self) -> builtins.list[Route]:
+        """One for each GPU that has been used so far."""
+        return [Route(**fields) for fields in self._live.routes()]
 
     def close(self) -> None:
         """Closes every region that it opened, and raises the first of their errors."""

@@ -19,6 +19,7 @@ from farspan._arguments import (
     to_offset,
     to_size,
 )
+from farspan._arguments import Priority, is_prefetch
 from farspan._closing import Closing
 from farspan._errors import Error, InvalidArgumentError, LostError
 from farspan._future import Future
@@ -138,11 +139,11 @@ class Region(Closing):
 
     def gather(self, items: Items, *, queue: Queue = None, timeout: float | None = None) -> None:
         """Many reads as one transfer: each item is an offset and a buffer to fill."""
-        _finish(self._live.gather(items, to_handle(queue), timeout, False))
+        _finish(self._live.gather(items, to_handle(queue), timeout, False, False))
 
     def scatter(self, items: Items, *, queue: Queue = None, timeout: float | None = None) -> None:
         """Many writes as one transfer. They must not overlap."""
-        _finish(self._live.scatter(items, to_handle(queue), timeout, False))
+        _finish(self._live.scatter(items, to_handle(queue), timeout, False, False))
 
     def read_into_async(
         self,
@@ -151,8 +152,10 @@ class Region(Closing):
         *,
         queue: Queue = None,
         timeout: float | None = None,
+        priority: Priority = "demand",
     ) -> Future:
-        return self.gather_async(((offset, buffer),), queue=queue, timeout=timeout)
+        """Of reads that are waiting to start, "demand" goes before "prefetch"."""
+        return self.gather_async(((offset, buffer),), queue=queue, timeout=timeout, priority=priority)
 
     def write_async(
         self,
@@ -166,9 +169,9 @@ class Region(Closing):
         return self.scatter_async(((offset, buffer),), queue=queue, timeout=timeout)
 
     def gather_async(
-        self, items: Items, *, queue: Queue = None, timeout: float | None = None
+        self, items: Items, *, queue: Queue = None, timeout: float | None = None, priority: Priority = "demand"
     ) -> Future:
-        return Future(self._live.gather(items, to_handle(queue), timeout, True))
+        return Future(self._live.gather(items, to_handle(queue), timeout, True, is_prefetch(priority)))
 
     def _gather_rows(self, offsets: object, rows: object, queue: Queue) -> Future:
         """Like `gather_async` into equal parts of one buffer, with no Python object for each."""
@@ -177,7 +180,7 @@ class Region(Closing):
     def scatter_async(
         self, items: Items, *, queue: Queue = None, timeout: float | None = None
     ) -> Future:
-        transfer = self._live.scatter(items, to_handle(queue), timeout, True)
+        transfer = self._live.scatter(items, to_handle(queue), timeout, True, False)
         self._writes.append(transfer)
         self._forget_finished_writes()
         return Future(transfer)

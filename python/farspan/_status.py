@@ -62,6 +62,41 @@ class PoolStatus:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RailInfo:
+    """One of this process's NICs, and the NIC of a node that it talks to."""
+
+    nic: str
+    remote_nic: str
+    up: bool
+    #: Why it is down.
+    problem: str
+    #: Read and written so far, and how many of those were copied for want of a registration.
+    bytes: int
+    bytes_staged: int
+    #: What large transfers of one thread reached lately, and the slower port's speed.
+    gb_per_s: float
+    link_gb_per_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    """How this process reaches one GPU."""
+
+    device: str
+    #: Of the buffer that was registered last: "dma-buf", "peermem" or "staging".
+    method: str
+    reason: str
+    #: The NICs that it uses while any of them works.
+    nics: tuple[str, ...]
+    #: By the machine graph. 0 if that does not say.
+    expected_gb_per_s: float
+    bytes_direct: int
+    bytes_staged: int
+    #: The staged bytes, by their reason.
+    detours: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Path:
     """How this process reaches one node, why, and the whole blocks moved so far."""
 
@@ -70,3 +105,5 @@ class Path:
     reason: str
     bytes_read: int
     bytes_written: int
+    #: Empty unless RDMA has been tried.
+    rails: tuple[RailInfo, ...] = ()

@@ -4,6 +4,7 @@
 #include "base/settings.hpp"
 #include "base/text.hpp"
 #include "bindings.hpp"
+#include "borrowed.hpp"
 
 namespace farspan::python {
 namespace {
@@ -104,13 +105,44 @@ nb::dict fields(const Holding& holding) {
   return all;
 }
 
+nb::dict fields(const RailInfo& rail) {
+  nb::dict all;
+  all["nic"] = rail.nic;
+  all["remote_nic"] = rail.remote_nic;
+  all["up"] = rail.up;
+  all["problem"] = rail.problem;
+  all["bytes"] = rail.bytes;
+  all["bytes_staged"] = rail.bytes_staged;
+  all["gb_per_s"] = rail.gb_per_s;
+  all["link_gb_per_s"] = rail.link_gb_per_s;
+  return all;
+}
+
+nb::dict fields(const Route& route) {
+  nb::dict detours;
+  for (const Detour& detour : route.detours) detours[detour.reason.c_str()] = detour.bytes;
+  nb::dict all;
+  all["device"] = route.device.name();
+  all["method"] = to_string(route.method);
+  all["reason"] = route.reason;
+  all["nics"] = nb::tuple(nb::cast(route.nics));
+  all["expected_gb_per_s"] = route.expected_gb_per_s;
+  all["bytes_direct"] = route.bytes_direct;
+  all["bytes_staged"] = route.bytes_staged;
+  all["detours"] = detours;
+  return all;
+}
+
 nb::dict fields(const Path& path) {
+  nb::list rails;
+  for (const RailInfo& rail : path.rails) rails.append(fields(rail));
   nb::dict all;
   all["node"] = path.node;
   all["transport"] = to_string(path.transport);
   all["reason"] = path.reason;
   all["bytes_read"] = path.bytes_read;
   all["bytes_written"] = path.bytes_written;
+  all["rails"] = rails;
   return all;
 }
 
@@ -153,9 +185,29 @@ nb::list drain_own(const Held<Node>& self) {
       [node = self.get(), has_ended = interest.has_ended()] { return node->drain(has_ended); }));
 }
 
+/// Keeps an object alive and in place for as long as it is registered.
+struct Enrolled {
+  Borrowed borrowed;
+  Held<Registration> registration;
+};
+
+Enrolled* register_buffer(const Held<Pool>& self, nb::handle object) {
+  Borrowed borrowed(object, true, nullptr);
+  Registration registration;
+  {
+    const Unlocked unlocked;
+    registration = self.get()->register_buffer(borrowed.buffer(), borrowed.device());
+  }
+  return new Enrolled{std::move(borrowed), Held(std::move(registration))};
+}
+
 }  // namespace
 
 void bind_pool(nb::module_& module) {
+  nb::class_<Enrolled>(module, "Registration")
+      .def_prop_ro("method", [](const Enrolled& self) { return to_string(self.registration.get()->method()); })
+      .def_prop_ro("reason", [](const Enrolled& self) { return self.registration.get()->reason(); });
+
   nb::class_<Held<Pool>>(module, "Pool")
       .def("create", &create)
       .def("open",
@@ -191,6 +243,8 @@ void bind_pool(nb::module_& module) {
             run_interruptibly([pool = self.get(), node = to_text(node),
                                deadline = deadline_in(timeout)] { pool->undrain(node, deadline); });
           })
+      .def("register_buffer", &register_buffer)
+      .def("routes", [](const Held<Pool>& self) { return fields(self.get()->routes()); })
       .def("paths", [](const Held<Pool>& self) { return fields(self.get()->paths()); });
 
   module.def("parse_redundancy",

@@ -63,7 +63,7 @@ std::uint64_t to_offset(nb::handle value) {
 
 template <class Item>
 Pending* start(const Held<Region>& self, const nb::iterable& pairs, std::uintptr_t queue,
-               Seconds timeout, bool background) {
+               Seconds timeout, bool background, bool prefetches) {
   constexpr bool kWrites = std::is_same_v<Item, WriteItem>;
   std::vector<Borrowed> buffers;
   std::vector<Item> items;
@@ -86,7 +86,8 @@ Pending* start(const Held<Region>& self, const nb::iterable& pairs, std::uintptr
   const TransferOptions options{.device = device.value_or(Device()),
                                 .queue = device ? to_queue(queue) : nullptr,
                                 .deadline = deadline_in(timeout),
-                                .background = background};
+                                .background = background,
+.priority = prefetches ? Priority::prefetch : Priority::demand};
   Transfer transfer;
   {
     const Unlocked unlocked;

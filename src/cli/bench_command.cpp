@@ -125,6 +125,7 @@ void add_bench_command(Command& parent) {
   Command& command = parent.add_command("bench", "Measure a pool");
   command.examples = {"farspan bench io --op read --size 1MiB --depth 4 --pool embedded"};
   add_io_command(command);
+  add_paths_command(command);
 }
 
 }  // namespace farspan::cli

@@ -46,7 +46,7 @@ void add_placement(Command& command, CreateOptions& target) {
                .assign = [&target](std::string_view text) { target.redundancy = text; }});
   command.add({.name = "--label",
                .placeholder = "NAME",
-               .help = "Use only the nodes with this label or zone",
+               .help = "Use only the nodes with this label, zone or address",
                .assign = text_into(target.label)});
   command.add({.name = "--ignore-domains",
                .help = "Accept redundancy that would not survive the loss of one host or zone",

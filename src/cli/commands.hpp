@@ -17,5 +17,7 @@ void add_plan_command(Command& parent);
 void add_doctor_command(Command& parent);
 void add_demo_command(Command& parent);
 void add_bench_command(Command& parent);
+/// Below `bench`.
+void add_paths_command(Command& parent);
 
 }  // namespace farspan::cli

@@ -105,10 +105,12 @@ Job::Pause Job::issue(std::ptrdiff_t& allowance) {
       break;
     }
     Step::Room room;
-    if (!find_room(room)) {
-      pause = Pause::needs_staging;
-      break;
+    try {
+      if (!find_room(room)) pause = Pause::needs_staging;
+    } catch (const std::exception&) {
+      fail(current_error());
     }
+    if (pause == Pause::needs_staging || !has_more_) break;
     const Segment segment = *std::exchange(next_, std::nullopt);
     if (segment.column->holders().is_near && room.sums == nullptr)
       allowance -= static_cast<std::ptrdiff_t>(segment.bytes());

@@ -10,7 +10,7 @@ namespace {
 
 /// What the processor copies before the loop's other work gets its turn.
 constexpr std::ptrdiff_t kTurnBytes = 1_MiB;
-/// Behind the staging. It is enough for 64 MiB of blocks.
+/// Enough for 64 MiB of blocks.
 constexpr std::size_t kSumBytes = 64_KiB;
 
 std::size_t sum_bytes(std::size_t bytes) {
@@ -33,7 +33,7 @@ Port::Port(transport::Loop& loop, device::Backend* backend, std::size_t staging_
       poller_(loop, [this] { poll(); }),
       poll_timer_(loop, [this] { poll(); }) {
   if (backend == nullptr) return;
-  staging_ = backend->allocate_staging(staging_bytes + kSumBytes);
+  staging_ = backend->allocate_staging(staging_bytes);
   for (const Direction direction : {Direction::to_device, Direction::to_host}) {
     channels_.at(static_cast<std::size_t>(direction)).copier = backend->make_copier(direction);
   }
@@ -85,15 +85,13 @@ const transport::rdma::Registered* Port::staging_keys(const transport::rdma::Fab
 }
 
 std::uint32_t* Port::take_sums(std::size_t bytes) {
+  if (!sums_) sums_ = backend_->allocate_staging(kSumBytes);
   const auto offset = sum_space_.take(sum_bytes(bytes));
-  return offset ? reinterpret_cast<std::uint32_t*>(staging_->data() + staging_bytes_ + *offset)
-                : nullptr;
+  return offset ? reinterpret_cast<std::uint32_t*>(sums_->data() + *offset) : nullptr;
 }
 
 void Port::give_back_sums(const std::uint32_t* sums, std::size_t bytes) {
-  sum_space_.give_back(
-      reinterpret_cast<const std::byte*>(sums) - (staging_->data() + staging_bytes_),
-      sum_bytes(bytes));
+  sum_space_.give_back(reinterpret_cast<const std::byte*>(sums) - sums_->data(), sum_bytes(bytes));
   if (!jobs_.empty()) pump_soon();
 }
 

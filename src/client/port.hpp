@@ -35,7 +35,7 @@ class Port {
   /// Registers the staging the first time. Null if that has failed.
   [[nodiscard]] const transport::rdma::Registered* staging_keys(
       const transport::rdma::Fabric& fabric);
-  /// Likewise for the sums of blocks of so many bytes.
+  /// Room for the sums of so many bytes, or null if there is none now. The first call may throw.
   [[nodiscard]] std::uint32_t* take_sums(std::size_t bytes);
   void give_back_sums(const std::uint32_t* sums, std::size_t bytes);
 
@@ -77,6 +77,7 @@ class Port {
   RangeAllocator staging_space_;
   const std::size_t staging_bytes_;
   std::optional<std::unique_ptr<transport::rdma::Registered>> staging_keys_;
+  std::unique_ptr<device::Memory> sums_;
   RangeAllocator sum_space_;
   std::array<Channel, 3> channels_;  // By direction, and then the one for sums.
   std::vector<Step*> unsummed_;

@@ -41,7 +41,7 @@ std::size_t most_in_domain(const protocol::RegionRecord& region) {
 }  // namespace
 
 bool has_label(const protocol::NodeRecord& node, const std::string& label) {
-  return label.empty() || node.zone == label ||
+  return label.empty() || node.zone == label || node.node.address == label ||
          std::find(node.labels.begin(), node.labels.end(), label) != node.labels.end();
 }
 

@@ -111,7 +111,9 @@ std::string ControlService::answer(Type type, const std::string& payload, Attach
 
 std::string ControlService::answer_client(Type type, const protocol::RegionRequest& request,
                                           Attachment& attachment) {
-  if (!request.label.empty() && !is_label(request.label)) {
+  if (request.label.find(':') != std::string::npos) {
+    transport::HostPort::parse(request.label);
+  } else if (!request.label.empty() && !is_label(request.label)) {
     fail(ErrorCode::invalid_argument, "the label {} must be {}", quote(request.label), kLabelRule);
   }
   if (type == Type::create && request.lease == 0) {

@@ -153,7 +153,7 @@ struct RegionRecord {
   std::string name{};
   std::uint64_t size = 0;
   Redundancy redundancy{};
-  /// What its nodes must have as a label or zone, unless empty.
+  /// What its nodes must have as a label, zone or address, unless empty.
   std::string label{};
   /// Whether each column must survive the loss of a whole domain.
   bool spans_domains = false;

@@ -20,7 +20,6 @@ target_link_options(farspan_old_cuda_double
   PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/old_driver.map)
 
 # Link or preload it, to let Soft-RoCE reach the double's device memory.
-find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 add_library(farspan_nic_double SHARED nic.cpp)
 target_include_directories(farspan_nic_double PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(farspan_nic_double SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
@@ -90,8 +89,11 @@ farspan_double_kernels(test_kernels SOURCES test_kernels.cpp)
 farspan_gpu_test(cuda_double DOUBLE_ONLY SOURCES model_test.cpp rules_test.cpp KERNELS test_kernels)
 
 # It needs Soft-RoCE and the checksum kernel, so CTest does not list it.
-add_executable(nic_double_test nic_test.cpp)
-target_include_directories(nic_double_test SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
-target_link_libraries(nic_double_test PRIVATE
-  farspan_nic_double farspan_codec farspan_gpu_support GTest::gmock GTest::gtest_main)
-target_compile_options(nic_double_test PRIVATE -O0)
+get_target_property(has_kernels farspan_device FARSPAN_HAS_KERNELS)
+if(has_kernels)
+  add_executable(nic_double_test nic_test.cpp)
+  target_include_directories(nic_double_test SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
+  target_link_libraries(nic_double_test PRIVATE
+    farspan_nic_double farspan_codec farspan_gpu_support GTest::gmock GTest::gtest_main)
+  target_compile_options(nic_double_test PRIVATE -O0)
+endif()

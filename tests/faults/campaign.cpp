@@ -37,9 +37,9 @@ constexpr std::array kKinds{
     Kind{"pause-writer", pause_writer, 1},
     Kind{"replace-writer", replace_frozen_writer, 1},
     Kind{"fail-writes", fail_writes, 1},
-    Kind{"kill-leader", kill_leader, 1},
-    Kind{"freeze-leader", freeze_leader, 1},
-    Kind{"kill-leader-and-node", kill_leader_and_node, 1},
+    Kind{"kill-leader", kill_leader, 1, Kind::in_namespaces},
+    Kind{"freeze-leader", freeze_leader, 1, Kind::in_namespaces},
+    Kind{"kill-leader-and-node", kill_leader_and_node, 1, Kind::in_namespaces},
 };
 
 /// A fault that misses this often in a row is not being tested.

@@ -12,8 +12,7 @@ constexpr unsigned kReaders = 2;
 Crew::Crew(const SharedBoard& board, const Nodes& nodes, std::filesystem::path logs)
     : board_(board), nodes_(nodes), logs_(std::move(logs)) {}
 
-void Crew::start() {
-  for (unsigned region = 0; region < kRegions.size(); ++region) start_writer(region);
+void Crew::start_readers() {
   for (unsigned number = 0; number < kReaders; ++number) {
     readers_.try_emplace(number, logs_, fmt::format("reader-{}", number),
                          command("reader", number, 0));

@@ -14,8 +14,7 @@ class Crew {
  public:
   Crew(const SharedBoard& board, const Nodes& nodes, std::filesystem::path logs);
 
-  /// Starts the readers, and the first writer of each region.
-  void start();
+  void start_readers();
   /// Starts the region's next writer and returns its number. It takes over as soon as it can.
   unsigned start_writer(unsigned region);
   /// The number of the one that was started last.

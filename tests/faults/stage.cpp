@@ -30,7 +30,7 @@ std::uint64_t needed_bytes() {
 Stage::Stage(const SharedBoard& shared, const std::string& server,
              const std::filesystem::path& logs)
     : board(*shared),
-      etcd({.host = kEtcdHost}),
+      etcd({.members = is_over_rdma() ? 1 : 3, .host = kEtcdHost}),
       nodes(board, server, etcd.urls(), logs),
       crew(shared, nodes, logs),
       pool(connect_to(nodes.url(0), board.timing, Transport::automatic)) {}
@@ -53,7 +53,12 @@ void Stage::open() {
                 : fmt::format("new regions that need {} bytes take {}", needed_bytes(),
                               wanted_.bytes);
   });
-  crew.start();
+  // One at a time, which spares a slow machine a storm of connections.
+  for (unsigned region = 0; region < kRegions.size(); ++region) {
+    crew.start_writer(region);
+    await_writer(region);
+  }
+  crew.start_readers();
   await_progress();
   audit();
   say(fmt::format("{} regions in {} slabs on {} nodes", kRegions.size(), wanted_.slabs, kNodes));

@@ -66,7 +66,7 @@ Pool connect_to(const std::string& url, const Timing& timing, Transport transpor
   return connect(url, {.transport = is_over_rdma() ? Transport::rdma : transport,
                        .timeout = timing.timeout(),
                        .failover = timing.failover(),
-                       .threads = 2,
+                       .threads = is_over_rdma() ? 1 : 2,
                        .spin = 0s});
 }
 

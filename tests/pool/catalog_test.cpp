@@ -124,7 +124,7 @@ TEST(State, OfAnotherPoolOrDamagedIsRefusedAtTheStart) {
 
 TEST_P(EveryTransport, APoolOnEtcdOutlivesItsLeaderAndTheNodeThatAClientWasGiven) {
   const Etcd etcd;
-  start(4, 64_MiB, {"--etcd", etcd.urls(), "--node-timeout", "2s"});
+  start(4, 64_MiB, {"--etcd", etcd.urls(), "--node-timeout", std::to_string(1 + slowdown()) + "s"});
   Pool pool = connect();
   Region region = pool.create("r", 8_MiB, {"2+1"});
   Load load(region);

@@ -28,12 +28,6 @@ std::vector<std::string> slab_files(pid_t node) {
 
 }  // namespace
 
-INSTANTIATE_TEST_SUITE_P(, EveryTransport,
-                         ::testing::ValuesIn(node_rdma_devices()
-                                                 ? std::vector{Transport::rdma}
-                                                 : std::vector{Transport::shm, Transport::tcp}),
-                         ::testing::PrintToStringParamName());
-
 Bytes read_range(const Region& region, std::uint64_t offset, std::uint64_t size) {
   Bytes bytes(size, std::byte{0xEE});
   region.read(offset, bytes).wait();

@@ -28,6 +28,9 @@ using Bytes = std::vector<std::byte>;
 inline constexpr std::uint64_t kBlock = 4_KiB;
 inline constexpr OpenOptions kForWriting{.mode = Mode::write};
 
+/// How much longer things take than natively. RDMA runs in an emulated machine.
+inline int slowdown() { return node_rdma_devices() ? 5 : 1; }
+
 Bytes read_range(const Region& region, std::uint64_t offset, std::uint64_t size);
 inline Bytes read_all(const Region& region) { return read_range(region, 0, region.size()); }
 Bytes slice(const Bytes& bytes, std::uint64_t offset, std::uint64_t size);

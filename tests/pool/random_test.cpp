@@ -20,7 +20,7 @@ class Worker {
       : region_(region), model_(model), start_(index * kShare), random_(seed + index) {}
 
   void run() {
-    for (int step = 0; step < 250 && !::testing::Test::HasFailure(); ++step) {
+    for (int step = 0; step < 250 / slowdown() && !::testing::Test::HasFailure(); ++step) {
       switch (random_() % 10) {
         case 0:
         case 1:

@@ -95,7 +95,7 @@ TEST_P(EveryTransport, LossesBeyondTheRedundancyAreNamedAndTheRestStaysReadable)
 TEST_P(EveryTransport, WritesContinueDegradedAndAStaleCopyIsNeverRead) {
   for (const Redundancy redundancy : {"2x", "2+1"}) {
     start_with_holders(redundancy.pieces(), {"--repair-rate", "1MiB"});
-    Pool pool = connect({.failover = 100ms});
+    Pool pool = connect({.failover = slowdown() * slowdown() * 100ms});
     Region region = held(pool, "r", random_bytes(8_MiB, 1), redundancy);
     Pool readers = connect();
     Region reader = readers.open("r");
@@ -177,6 +177,9 @@ TEST(Redundancy, ALabelConfinesARegion) {
   EXPECT_ERROR(no_space, "the nodes with its label have",
                pool.create("s", 9_MiB, {.label = "near"}));
   EXPECT_ERROR(no_space, "has the label or zone \"far\"", pool.create("s", 1, {.label = "far"}));
+  pool.create("one", 8_MiB, {.label = cluster.address(1)});
+  EXPECT_THAT(pool.list().front().nodes, ::testing::ElementsAre(cluster.address(1)));
+  pool.remove("one");
   EXPECT_ERROR(no_space, "has 2 with the label", pool.create("s", 1, {"3x", "near"}));
   EXPECT_ERROR(invalid_argument, "label", pool.create("s", 1, {.label = "a b"}));
 }

@@ -6,6 +6,13 @@
 #include "pool/fixture.hpp"
 
 namespace farspan::test {
+
+INSTANTIATE_TEST_SUITE_P(, EveryTransport,
+                         ::testing::ValuesIn(node_rdma_devices()
+                                                 ? std::vector{Transport::rdma}
+                                                 : std::vector{Transport::shm, Transport::tcp}),
+                         ::testing::PrintToStringParamName());
+
 namespace {
 
 TEST_P(EveryTransport, ReadsAndWritesAtAnyOffsetAndLength) {

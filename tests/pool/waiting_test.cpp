@@ -269,7 +269,7 @@ TEST_P(EveryTransport, IdleClientAndNodeDoNotSpin) {
   const auto both = [&] { return cpu_time(getpid()) + cpu_time(cluster->node(0).pid()); };
   const Duration before = both();
   std::this_thread::sleep_for(2s);
-  EXPECT_LT(both() - before, 100ms);
+  EXPECT_LT(both() - before, slowdown() * 100ms);
 }
 
 }  // namespace

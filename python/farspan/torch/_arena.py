@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
+from farspan import Pool, Registration
 from farspan.torch._layout import round_up
 from farspan.torch._link import Move
 from farspan.torch._stored import Stored
@@ -61,6 +63,14 @@ class Arena:
         self._starts: list[int] = []
         self._ends: list[int] = []
         self._pieces: list[Piece] = []
+        self._registrations: dict[Pool, Registration | None] = {}
+
+    def introduce(self, pool: Pool) -> None:
+        """Registers the frames with a pool that uses RDMA, once."""
+        if pool not in self._registrations:
+            uses_rdma = any(path.transport == "rdma" for path in pool.paths())
+            capsule = to_dlpack(self.bytes)
+            self._registrations[pool] = pool.register_buffer(capsule) if uses_rdma else None
 
     def typed(self, dtype: torch.dtype) -> Tensor:
         if dtype not in self._typed:
@@ -107,6 +117,7 @@ class Arena:
 
     def clear(self) -> None:
         self._starts, self._ends, self._pieces = [], [], []
+        self._registrations = {}  # They may be those of a parent process.
 
 
 def _allocate(size: int, device: torch.device) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from farspan import Future, InvalidArgumentError, Pool, Region
+from farspan._arguments import Priority
 from farspan._native import format_size
 
 Device = torch.device | str | int
@@ -74,17 +75,19 @@ class Link:
         self._waited = self._busy = 0.0
         self._spells: list[tuple[float, float]] = []
 
-    def read(self, region: Region, items: Iterable[tuple[int, Tensor]]) -> Move:
-        return self._start(region, list(items), writes=False)
+    def read(self, region: Region, items: Iterable[tuple[int, Tensor]], priority: Priority = "demand") -> Move:
+        return self._start(region, list(items), writes=False, priority=priority)
 
     def write(self, region: Region, items: Iterable[tuple[int, Tensor]]) -> Move:
         return self._start(region, list(items), writes=True)
 
-    def _start(self, region: Region, items: list[tuple[int, Tensor]], writes: bool) -> Move:
+    def _start(self, region: Region, items: list[tuple[int, Tensor]], writes: bool, priority: Priority = "demand") -> Move:
         device = items[0][1].device
         capsules = [(offset, to_dlpack(tensor)) for offset, tensor in items]
-        start = region.scatter_async if writes else region.gather_async
-        future = start(capsules, queue=current_queue(device))
+        if writes:
+            future = region.scatter_async(capsules, queue=current_queue(device))
+        else:
+            future = region.gather_async(capsules, queue=current_queue(device), priority=priority)
         return Move(future, sum(tensor.nbytes for _, tensor in items), writes, device)
 
     def read_rows(self, region: Region, offsets: Tensor, rows: Tensor) -> Move:

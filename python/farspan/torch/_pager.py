@@ -13,6 +13,7 @@ from torch import Tensor
 
 from farspan import Error, NoSpaceError
 from farspan._native import format_size
+from farspan._arguments import Priority
 from farspan.torch._arena import ALIGNMENT, Arena, Piece, Zone
 from farspan.torch._link import Link, current_queue
 from farspan.torch._order import Order
@@ -336,8 +337,9 @@ class Pager:
         for piece in self._pinned:
             self._place(piece, zone, self._is_loose)
 
-    def _start(self, piece: Piece) -> None:
-        piece.move = piece.stored.start_read(piece.first, self._arena.frame(piece))
+    def _start(self, piece: Piece, priority: Priority = "demand") -> None:
+        self._arena.introduce(piece.stored.region.pool)
+        piece.move = piece.stored.start_read(piece.first, self._arena.frame(piece), priority)
 
     def _await(self, piece: Piece, may_retry: bool) -> None:
         if piece.move is None:
@@ -361,18 +363,18 @@ class Pager:
             piece = self._order.ahead(self._lead)
             if piece.trust > 0:
                 is_absent = piece.address is None
-                if not self._fetch(piece):
+                if not self._fetch(piece, "prefetch"):
                     return
                 piece.is_guess |= is_absent
                 piece.due = self._clock + self._lead + 1
             self._lead += 1
 
-    def _fetch(self, piece: Piece) -> bool:
+    def _fetch(self, piece: Piece, priority: Priority = "demand") -> bool:
         if piece.address is not None:
             return True
         if not self._place(piece, self._zone(piece), self._is_spare):
             return False
-        self._start(piece)
+        self._start(piece, priority)
         return True
 
     def _evict(self, piece: Piece) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from farspan import InvalidArgumentError, Region
 from farspan.torch._formats import Format
+from farspan._arguments import Priority
 from farspan.torch._layout import as_bytes, batches, memory_order
 from farspan.torch._link import Link, Move
 
@@ -57,8 +58,9 @@ class Stored:
     def packed_bytes(self) -> int:
         return self.rows * self.packed_row_bytes
 
-    def start_read(self, first: int, packed: Tensor) -> Move:
-        return self.link.read(self.region, [(self.offset + first * self.packed_row_bytes, packed)])
+    def start_read(self, first: int, packed: Tensor, priority: Priority = "demand") -> Move:
+        offset = self.offset + first * self.packed_row_bytes
+        return self.link.read(self.region, [(offset, packed)], priority)
 
     def read(self, first: int, end: int, device: torch.device) -> Tensor:
         """Rows as a new [rows, width] tensor."""

@@ -33,7 +33,7 @@ std::uint64_t choose_working_set(const Pool& pool, const Options& options) {
   std::uint64_t free = 0;
   for (const NodeInfo& node : pool.status().nodes) {
     const std::string& label = options.placement.label;
-    const bool is_wanted = label.empty() || node.zone == label ||
+    const bool is_wanted = label.empty() || node.zone == label || node.address == label ||
                            std::count(node.labels.begin(), node.labels.end(), label) != 0;
     if (!node.up || node.draining || node.under_pressure || !is_wanted) continue;
     free += node.memory_bytes - std::min(node.memory_bytes, node.used_bytes);

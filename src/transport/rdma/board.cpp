@@ -40,6 +40,11 @@ void Board::note_down(std::size_t nic, const Error& cause) {
   }
 }
 
+void Board::note_lost() {
+  const std::lock_guard lock(mutex_);
+  for (RailInfo& rail : rails_) rail.up = false;
+}
+
 void Board::note_outage(const Error& cause, bool falls_back) {
   const std::lock_guard lock(mutex_);
   outage_ = cause.what();

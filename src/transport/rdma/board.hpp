@@ -30,6 +30,8 @@ class Board {
   void note_pairing(std::size_t nic, const std::string& remote_nic, double link_gb_per_s);
   void note_up(std::size_t nic);
   void note_down(std::size_t nic, const Error& cause);
+  /// All have ended with the connection to the node, which is no fault of theirs.
+  void note_lost();
   /// No rail works. `falls_back` if TCP is used meanwhile.
   void note_outage(const Error& cause, bool falls_back);
 

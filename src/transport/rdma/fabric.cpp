@@ -30,7 +30,8 @@ constexpr std::size_t kMaxAddresses = 8;
 constexpr std::uint32_t kUsualPrefixBits = 64;
 
 /// The usable entries of a port's table. A RoCE v1 address cannot be routed, and is left out.
-std::vector<std::pair<std::uint8_t, Gid>> gids_of(const Nic& nic, const ibv_port_attr& state) {
+/// Each entry costs a system call, so it stops at `last`.
+std::vector<std::pair<std::uint8_t, Gid>> gids_of(const Nic& nic, const ibv_port_attr& state, std::optional<Gid> last = {}) {
   const bool is_ethernet = state.link_layer == IBV_LINK_LAYER_ETHERNET;
   std::vector<std::pair<std::uint8_t, Gid>> gids;
   for (int index = 0; index < std::min(state.gid_tbl_len, is_ethernet ? 256 : 1); ++index) {
@@ -39,6 +40,7 @@ std::vector<std::pair<std::uint8_t, Gid>> gids_of(const Nic& nic, const ibv_port
         verbs().query_gid(nic.adapter->context.get(), nic.port, index, &entry, 0, sizeof entry);
     if (failure != 0 || (is_ethernet && entry.gid_type != IBV_GID_TYPE_ROCE_V2)) continue;
     gids.emplace_back(index, std::bit_cast<Gid>(entry.gid));
+    if (gids.back().second == last) break;
   }
   return gids;
 }
@@ -150,7 +152,7 @@ void Nic::check_usable() const {
 std::uint8_t Nic::index_of(const std::string& gid) const {
   const ibv_port_attr now = state();
   const Gid wanted = parse_gid(gid);
-  for (const auto& [index, other] : gids_of(*this, now)) {
+  for (const auto& [index, other] : gids_of(*this, now, wanted)) {
     if (other == wanted && now.state == IBV_PORT_ACTIVE) return index;
   }
   check_usable();

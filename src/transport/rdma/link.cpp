@@ -14,6 +14,7 @@ using protocol::Type;
 constexpr std::size_t kCopyBytes = 128_KiB;
 /// Beyond one for each rail. A path that passes probes and nothing else must end in an error.
 constexpr unsigned kSpareFailures = 3;
+constexpr Duration kRailVerdictPause = 50ms;
 
 bool is_on_gpu(const Exchange& exchange) {
   return exchange.memory != nullptr && exchange.memory->is_on_gpu();
@@ -57,6 +58,7 @@ void RdmaLink::dial(bool is_needed) {
 void RdmaLink::on_socket_lost() {
   for (Rail& rail : rails_) rail.on_socket_lost();
   up_ = 0;
+  board_.note_lost();
   if (has_waiting() || !connecting_.empty()) dial(true);
 }
 
@@ -65,8 +67,10 @@ void RdmaLink::on_change(Rail& rail) {
   up_ = rail.is_up() ? up_ | rail.as_set() : up_ & ~rail.as_set();
   if (has_waiting()) hub_.gate.wake(*this);
   if (up_ == before && rail.is_up()) return;
-  if (rail.is_up()) outage_.reset();
-  if (rail.is_up()) is_overdue_ = false;
+  if (rail.is_up()) {
+    outage_.reset();
+    is_overdue_ = has_timed_out_ = false;
+  }
   // At once, so that reads go on if the node freezes later.
   if (!rail.is_up() && !rail.failure()) rail.dial(false, up_ != 0);
   const bool have_all_failed =
@@ -142,8 +146,10 @@ void RdmaLink::submit(Exchange& exchange) {
   exchange.at = {.flight = &flight};
 
   if (awaited_[writes ? 1 : 0]++ == 0) {
-    heard_at_[writes ? 1 : 0] = Clock::now();
-    if (!writes) pace_.restart(heard_at_[0]);
+    // Requests that have been withdrawn are still owed an answer.
+    const bool is_owed = up_ == 0 ? has_timed_out_ : any_rail(writes ? &Rail::has_writes : &Rail::has_reads);
+    if (!is_owed) heard_at_[writes ? 1 : 0] = Clock::now();
+    if (!is_owed && !writes) pace_.restart(heard_at_[0]);
     publish_silence();
   }
   watch(exchange, heard_at_[writes ? 1 : 0]);
@@ -341,6 +347,8 @@ Clock::time_point RdmaLink::expiry(const Exchange& exchange, Clock::time_point s
 void RdmaLink::check_waits() {
   const Clock::time_point now = Clock::now();
   const std::array since{silent_since(false, now), silent_since(true, now)};
+  // A late write costs its node the slab, which must not be the price of one dead rail.
+  const bool suspects_a_rail = std::popcount(up_) > 1 && any_rail(&Rail::is_stuck);
   // The callbacks may move any flight, but none is freed.
   std::vector<const Flight*> all;
   const auto add = [&](const Flights& flights) {
@@ -358,8 +366,11 @@ void RdmaLink::check_waits() {
     const std::size_t side = flight->is_write() ? 1 : 0;
     const Clock::time_point from = std::max(since.at(side), heard_at_.at(side));
     if (expiry(*exchange, from) <= now) {
+      has_timed_out_ = true;
       exchange->on_silence(make_error(ErrorCode::timed_out, "node {} has not answered for {}",
                                       options_.node, format_duration(now - from)));
+    } else if (late_at(*exchange, from) <= now && flight->is_write() && suspects_a_rail) {
+      watchdog_.fire_by(now + kRailVerdictPause);
     } else if (late_at(*exchange, from) <= now) {
       if (!flight->is_write()) is_overdue_ = true;
       if (!flight->is_write() && flight->rail != nullptr) flight->rail->mark_late();

@@ -84,6 +84,8 @@ class RdmaLink final : public Link, Rail::Host, Gate::Source {
   std::array<std::size_t, 2> awaited_{};
   /// A read has been late, and none has landed since.
   bool is_overdue_ = false;
+  /// Since a rail last came up.
+  bool has_timed_out_ = false;
   Pace pace_{options_.slow_after};
   Loop::Timer watchdog_{hub_.loop, [this] { check_waits(); }};
 };

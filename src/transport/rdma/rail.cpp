@@ -169,6 +169,10 @@ void Rail::watch() {
   watchdog_.fire_by(Clock::now() + kWatchPeriod);
 }
 
+bool Rail::is_stuck() const {
+  return is_up() && connection_.pair->is_working() && Clock::now() - worked_at_ > kWatchPeriod / 2;
+}
+
 // Starting.
 
 bool Rail::has_room(const Flight& flight) const {

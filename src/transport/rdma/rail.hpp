@@ -45,6 +45,8 @@ class Rail final : QueuePair::Owner {
   [[nodiscard]] bool has_partner() const { return !dialer_.way().empty(); }
   [[nodiscard]] NicSet as_set() const { return 1U << nic_; }
   [[nodiscard]] Clock::time_point progress_at() const { return progress_at_; }
+  /// Whether its NIC has waited long for the other, which answers even if the node is frozen.
+  [[nodiscard]] bool is_stuck() const;
   [[nodiscard]] bool has_reads() const { return !reads_.empty(); }
   [[nodiscard]] bool has_writes() const { return !writes_.empty(); }
   [[nodiscard]] const Flights& reads() const { return reads_; }

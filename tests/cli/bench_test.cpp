@@ -10,6 +10,25 @@ namespace {
 using nlohmann::json;
 using BenchIo = Shell;
 
+TEST_F(BenchIo, PathsMeasuresEachNodeByItself) {
+  start_pool(2);
+  const json paths = json::parse(output_of(
+      "farspan bench paths --device host --transport tcp --seconds 0.05 --working-set 4MiB --json"))["paths"];
+  ASSERT_EQ(paths.size(), 2U);
+  EXPECT_NE(paths[0]["node"], paths[1]["node"]);
+  for (const json& path : paths) {
+    EXPECT_EQ(path["transport"], "tcp");
+    EXPECT_EQ(path["reason"], "it was asked for");
+    EXPECT_GT(path["gb_per_s"], 0);
+    EXPECT_GT(path["p50_us"], 0);
+    EXPECT_TRUE(path["expected_gb_per_s"].is_null());
+  }
+  EXPECT_EQ(output_of("farspan bench paths --node elsewhere:1 2>&1; echo $?"),
+            "farspan: the pool has no node \"elsewhere:1\"; `farspan status` lists them\n2\n");
+  EXPECT_EQ(output_of("farspan bench paths --device host --working-set 1TiB | grep -c 'failed: cannot create'"), "2\n");
+  EXPECT_TRUE(pool_empties());
+}
+
 TEST_F(BenchIo, ItsFiguresAgreeWithTheBytesThatMoved) {
   start_pool(2);
   for (const std::string transport : {"shm", "tcp"}) {

@@ -39,6 +39,20 @@ env "${doubles[@]}" "${paths[@]}" --device host --device cuda:0 --node "${FARSPA
 echo "== table"
 "${paths[@]}" --rdma-devices client1
 
+echo "== python"
+env "${doubles[@]}" "$1/../.venv/bin/python" - <<'END'
+import dataclasses, json, farspan
+
+pool, buffer = farspan.connect(), bytearray(range(256)) * 4096
+region = pool.create_scratch(len(buffer))
+with pool.register_buffer(buffer) as registration:
+    region.write(0, buffer)
+    for _ in region.stream(device="cuda:0", budget="1MiB"):
+        pass
+    facts = [dataclasses.asdict(each) for each in (pool.paths()[0].rails[0], *pool.routes())]
+    print(json.dumps([registration.method, *facts]))
+END
+
 refused "client's memlock" confined farspan ls
 refused "node's memlock" confined farspan serve --memory 64MiB --rdma-devices node0
 kill %1 %2

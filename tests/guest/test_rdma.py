@@ -92,6 +92,12 @@ def test_bench_paths_gives_each_choice_beside_what_is_expected(seen, build):
     assert seen["table"].count("rail client1 to node1: moved") == 2
 
 
+def test_python_registers_buffers_and_sees_rails_and_routes(seen):
+    method, rail, route = json.loads(seen["python"])
+    assert (method, rail["nic"], rail["bytes_staged"]) == ("pinned", "client0", 0)
+    assert (route["device"], route["bytes_direct"] + route["bytes_staged"]) == ("cuda:0", 2**20)
+
+
 @pytest.mark.parametrize(
     ("case", "cause", "fix"),
     [

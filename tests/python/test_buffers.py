@@ -134,3 +134,21 @@ def test_a_bytearray_cannot_move_under_a_transfer(start_cluster):
     region.read(0, 1)
     buffer += b"!"
     assert buffer == b"untouched!"
+
+
+def test_a_registration_holds_its_buffer_and_says_why_it_is_staged(pool):
+    buffer = bytearray(len(DATA))
+    region = pool.create_scratch(len(DATA))
+    region.write(0, DATA)
+    with pool.register_buffer(buffer) as registration:
+        assert (registration.method, registration.reason) == ("staging", "the transport is tcp")
+        region.read_into_async(0, buffer, priority="prefetch").result()
+        with pytest.raises(BufferError):
+            buffer.clear()
+    assert buffer == DATA
+    buffer.clear()
+    assert pool.routes() == [] and pool.paths()[0].rails == ()
+    with pytest.raises(farspan.InvalidArgumentError, match="empty"):
+        pool.register_buffer(buffer)
+    with pytest.raises(farspan.InvalidArgumentError, match="priority"):
+        region.gather_async([], priority="soon")

@@ -45,7 +45,11 @@ class Side:
 
     def run(self, *command: str) -> str:
         done = subprocess.run(
-            self.words(command), stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+            self.words(command),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
         )
         if done.returncode != 0:
             raise FailedError(f"{command[0]} failed: {done.stderr.strip() or done.stdout.strip()}")
@@ -54,7 +58,11 @@ class Side:
     @contextmanager
     def start(self, *command: str) -> Iterator[subprocess.Popen[str]]:
         with subprocess.Popen(
-            self.words(command), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            self.words(command),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
         ) as process:
             try:
                 yield process
@@ -168,7 +176,9 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         report["latency_us"] = contest.latency()
         if options.emulated:
             delayed = report["delayed_latency_us"] = contest.delayed_latency()
-            report["round_trips"] = (delayed["farspan"] - report["latency_us"]["farspan"]) / DELAY_US
+            report["round_trips"] = (
+                delayed["farspan"] - report["latency_us"]["farspan"]
+            ) / DELAY_US
     return report
 
 
@@ -182,7 +192,9 @@ def describe(report: dict[str, Any]) -> str:
     }
     for key, title in titles.items():
         if row := report.get(key):
-            lines.append(f"{title:32}{row['farspan']:>10.5g}{row['perftest']:>10.5g}{row['ratio']:>8.2f}")
+            lines.append(
+                f"{title:32}{row['farspan']:>10.5g}{row['perftest']:>10.5g}{row['ratio']:>8.2f}"
+            )
     verdict = "met" if report["gb_per_s"]["ratio"] >= TARGET else "missed"
     lines.append(f"The target of {TARGET} times ib_read_bw is {verdict}.")
     if "round_trips" in report:

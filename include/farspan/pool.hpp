@@ -21,7 +21,8 @@ class Pool;
 struct CreateOptions {
   /// Creation fails unless all of it can be placed.
   Redundancy redundancy{};
-  /// Confines the region to the nodes that have this label or zone, or to the one at this HOST:PORT.
+  /// Confines the region to the nodes that have this label or zone, or to the one at this
+  /// HOST:PORT.
   std::string label{};
   /// Accepts a placement that would not survive the loss of one failure domain.
   bool ignore_domains = false;

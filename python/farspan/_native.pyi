@@ -80,11 +80,23 @@ class Region:
     def size(self) -> int: ...
     def read(self, offset: int, size: int, timeout: float | None, /) -> bytes: ...
     def gather(
-        self, items: Iterable[object], queue: int, timeout: float | None, background: bool, prefetches: bool, /
+        self,
+        items: Iterable[object],
+        queue: int,
+        timeout: float | None,
+        background: bool,
+        prefetches: bool,
+        /,
     ) -> Transfer: ...
     def gather_rows(self, offsets: object, rows: object, queue: int, /) -> Transfer: ...
     def scatter(
-        self, items: Iterable[object], queue: int, timeout: float | None, background: bool, prefetches: bool, /
+        self,
+        items: Iterable[object],
+        queue: int,
+        timeout: float | None,
+        background: bool,
+        prefetches: bool,
+        /,
     ) -> Transfer: ...
     def stream(
         self,

@@ -11,15 +11,16 @@ from farspan import _native
 from farspan._arguments import (
     Buffer,
     Mode,
+    Priority,
     Queue,
     Size,
+    is_prefetch,
     is_writing,
     to_handle,
     to_name,
     to_offset,
     to_size,
 )
-from farspan._arguments import Priority, is_prefetch
 from farspan._closing import Closing
 from farspan._errors import Error, InvalidArgumentError, LostError
 from farspan._future import Future
@@ -155,7 +156,9 @@ class Region(Closing):
         priority: Priority = "demand",
     ) -> Future:
         """Of reads that are waiting to start, "demand" goes before "prefetch"."""
-        return self.gather_async(((offset, buffer),), queue=queue, timeout=timeout, priority=priority)
+        return self.gather_async(
+            ((offset, buffer),), queue=queue, timeout=timeout, priority=priority
+        )
 
     def write_async(
         self,
@@ -169,9 +172,16 @@ class Region(Closing):
         return self.scatter_async(((offset, buffer),), queue=queue, timeout=timeout)
 
     def gather_async(
-        self, items: Items, *, queue: Queue = None, timeout: float | None = None, priority: Priority = "demand"
+        self,
+        items: Items,
+        *,
+        queue: Queue = None,
+        timeout: float | None = None,
+        priority: Priority = "demand",
     ) -> Future:
-        return Future(self._live.gather(items, to_handle(queue), timeout, True, is_prefetch(priority)))
+        return Future(
+            self._live.gather(items, to_handle(queue), timeout, True, is_prefetch(priority))
+        )
 
     def _gather_rows(self, offsets: object, rows: object, queue: Queue) -> Future:
         """Like `gather_async` into equal parts of one buffer, with no Python object for each."""

@@ -205,8 +205,11 @@ Enrolled* register_buffer(const Held<Pool>& self, nb::handle object) {
 
 void bind_pool(nb::module_& module) {
   nb::class_<Enrolled>(module, "Registration")
-      .def_prop_ro("method", [](const Enrolled& self) { return to_string(self.registration.get()->method()); })
-      .def_prop_ro("reason", [](const Enrolled& self) { return self.registration.get()->reason(); });
+      .def_prop_ro(
+          "method",
+          [](const Enrolled& self) { return to_string(self.registration.get()->method()); })
+      .def_prop_ro("reason",
+                   [](const Enrolled& self) { return self.registration.get()->reason(); });
 
   nb::class_<Held<Pool>>(module, "Pool")
       .def("create", &create)

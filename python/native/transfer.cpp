@@ -87,7 +87,7 @@ Pending* start(const Held<Region>& self, const nb::iterable& pairs, std::uintptr
                                 .queue = device ? to_queue(queue) : nullptr,
                                 .deadline = deadline_in(timeout),
                                 .background = background,
-.priority = prefetches ? Priority::prefetch : Priority::demand};
+                                .priority = prefetches ? Priority::prefetch : Priority::demand};
   Transfer transfer;
   {
     const Unlocked unlocked;

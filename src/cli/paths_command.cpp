@@ -31,8 +31,9 @@ std::vector<std::string> explain_path(const PathResult& result) {
   if (!was_reached(result)) return lines;
   lines.push_back(fmt::format("{}: {}", to_string(result.path.transport), result.path.reason));
   for (const RailInfo& rail : result.path.rails) {
-    lines.push_back(fmt::format("rail {} to {}: {}", rail.nic, rail.remote_nic,
-                                rail.up ? "moved " + format_size(rail.bytes) : "down: " + rail.problem));
+    lines.push_back(
+        fmt::format("rail {} to {}: {}", rail.nic, rail.remote_nic,
+                    rail.up ? "moved " + format_size(rail.bytes) : "down: " + rail.problem));
   }
   if (!result.route) return lines;
   if (result.path.transport == Transport::rdma) {
@@ -94,10 +95,14 @@ struct BenchPaths : Client {
     std::vector<PathResult> results;
     for (const NodeInfo& node : chosen_among(all)) {
       const std::uint64_t free = node.memory_bytes - std::min(node.memory_bytes, node.used_bytes);
-      const std::uint64_t size = working_set.value_or(std::clamp(free / 2 / 1_MiB * 1_MiB, 1_MiB, 256_MiB));
+      const std::uint64_t size =
+          working_set.value_or(std::clamp(free / 2 / 1_MiB * 1_MiB, 1_MiB, 256_MiB));
       for (const Device device : devices) {
-        const Progress progress(fmt::format("measuring {} and {}:", device.name(), printable(node.address)));
-        results.push_back(node.up ? bench_io::measure_path(connect(), all.size() == 1 ? "" : node.address, device, duration, size)
+        const Progress progress(
+            fmt::format("measuring {} and {}:", device.name(), printable(node.address)));
+        results.push_back(node.up ? bench_io::measure_path(connect(),
+                                                           all.size() == 1 ? "" : node.address,
+                                                           device, duration, size)
                                   : PathResult{.device = device, .error = "the node is down"});
         results.back().node = node.address;
       }
@@ -105,7 +110,8 @@ struct BenchPaths : Client {
     json ? print_json(results_json(results)) : print(format_results(results));
     const auto has_problem = [](const PathResult& result) {
       const auto& rails = result.path.rails;
-      return !result.error.empty() || !std::all_of(rails.begin(), rails.end(), std::mem_fn(&RailInfo::up));
+      return !result.error.empty() ||
+             !std::all_of(rails.begin(), rails.end(), std::mem_fn(&RailInfo::up));
     };
     return std::any_of(results.begin(), results.end(), has_problem) ? kFailed : kFine;
   }
@@ -114,9 +120,11 @@ struct BenchPaths : Client {
     if (addresses.empty()) return all;
     std::vector<NodeInfo> chosen;
     for (const std::string& address : addresses) {
-      const auto node = std::find_if(all.begin(), all.end(), [&](const NodeInfo& each) { return each.address == address; });
+      const auto node = std::find_if(all.begin(), all.end(),
+                                     [&](const NodeInfo& each) { return each.address == address; });
       if (node == all.end()) {
-        fail(ErrorCode::invalid_argument, "the pool has no node {}; `farspan status` lists them", quote(address));
+        fail(ErrorCode::invalid_argument, "the pool has no node {}; `farspan status` lists them",
+             quote(address));
       }
       chosen.push_back(*node);
     }
@@ -128,31 +136,38 @@ struct BenchPaths : Client {
 
 void add_paths_command(Command& parent) {
   auto bench = std::make_shared<BenchPaths>();
-  Command& command = parent.add_command("paths", "Show and measure the path from each node to each device");
+  Command& command =
+      parent.add_command("paths", "Show and measure the path from each node to each device");
   command.details =
-      "It reads a scratch region on one node at a time: 16 reads of 1MiB at once for the bandwidth, "
-      "and single ones of 4KiB for the latency. The exit status is 1 if a path fails or a rail is down.";
+      "It reads a scratch region on one node at a time: 16 reads of 1MiB at once for the "
+      "bandwidth, "
+      "and single ones of 4KiB for the latency. The exit status is 1 if a path fails or a rail is "
+      "down.";
   command.examples = {"farspan bench paths --pool embedded",
                       "farspan bench paths --device cuda:0 --transport rdma --gpudirect on"};
-  command.add({.name = "--device",
-               .placeholder = "host|cuda:N",
-               .help = "Only this device; by default the host and every GPU",
-               .repeats = true,
-               .assign = [&own = *bench](std::string_view text) { own.devices.emplace_back(text); }});
+  command.add(
+      {.name = "--device",
+       .placeholder = "host|cuda:N",
+       .help = "Only this device; by default the host and every GPU",
+       .repeats = true,
+       .assign = [&own = *bench](std::string_view text) { own.devices.emplace_back(text); }});
   command.add({.name = "--node",
                .placeholder = "HOST:PORT",
                .help = "Only this node; by default all",
                .repeats = true,
-               .assign = [&own = *bench](std::string_view text) { own.addresses.emplace_back(trim(text)); }});
+               .assign = [&own = *bench](std::string_view text) {
+                 own.addresses.emplace_back(trim(text));
+               }});
   command.add({.name = "--seconds",
                .placeholder = "S",
                .help = "How long each measurement takes",
                .fallback = "1",
                .assign = duration_into(bench->duration)});
-  command.add({.name = "--working-set",
-               .placeholder = "SIZE",
-               .help = "The size of each region; by default 256MiB, or half the node's free memory if less",
-               .assign = [&own = *bench](std::string_view text) { own.working_set = parse_size(text); }});
+  command.add(
+      {.name = "--working-set",
+       .placeholder = "SIZE",
+       .help = "The size of each region; by default 256MiB, or half the node's free memory if less",
+       .assign = [&own = *bench](std::string_view text) { own.working_set = parse_size(text); }});
   bench->declare(command);
   command.run = [bench] { return bench->run(); };
 }

@@ -13,7 +13,8 @@ using BenchIo = Shell;
 TEST_F(BenchIo, PathsMeasuresEachNodeByItself) {
   start_pool(2);
   const json paths = json::parse(output_of(
-      "farspan bench paths --device host --transport tcp --seconds 0.05 --working-set 4MiB --json"))["paths"];
+      "farspan bench paths --device host --transport tcp --seconds 0.05 --working-set 4MiB --json"))
+      ["paths"];
   ASSERT_EQ(paths.size(), 2U);
   EXPECT_NE(paths[0]["node"], paths[1]["node"]);
   for (const json& path : paths) {
@@ -25,7 +26,10 @@ TEST_F(BenchIo, PathsMeasuresEachNodeByItself) {
   }
   EXPECT_EQ(output_of("farspan bench paths --node elsewhere:1 2>&1; echo $?"),
             "farspan: the pool has no node \"elsewhere:1\"; `farspan status` lists them\n2\n");
-  EXPECT_EQ(output_of("farspan bench paths --device host --working-set 1TiB | grep -c 'failed: cannot create'"), "2\n");
+  EXPECT_EQ(
+      output_of(
+          "farspan bench paths --device host --working-set 1TiB | grep -c 'failed: cannot create'"),
+      "2\n");
   EXPECT_TRUE(pool_empties());
 }
 

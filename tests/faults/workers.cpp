@@ -15,6 +15,11 @@ namespace {
 constexpr unsigned kWriterThreads = 3;
 constexpr unsigned kReaderThreadsPerRegion = 2;
 
+/// An emulated machine carries only one busy region. The others get a thread of a writer.
+bool is_busy(unsigned region) {
+  return !is_over_rdma() || kRegions.at(region).name == std::string_view("2+1");
+}
+
 /// Tries until it opens, or the run has failed. A new writer waits for the old one's lease to end.
 std::shared_ptr<CheckedRegion> open(Board& board, Pool& pool, unsigned region, unsigned writer,
                                     const std::string& who) {
@@ -24,8 +29,8 @@ std::shared_ptr<CheckedRegion> open(Board& board, Pool& pool, unsigned region, u
     try {
       return std::make_shared<CheckedRegion>(board, pool, region, writer, who);
     } catch (const Error& error) {
-      const bool is_busy = writer != 0 && error.code() == ErrorCode::busy;
-      board.count_error(Call::open, error, is_busy || is_due_to(board.election, error, started),
+      const bool is_held = writer != 0 && error.code() == ErrorCode::busy;
+      board.count_error(Call::open, error, is_held || is_due_to(board.election, error, started),
                         fmt::format("{} of region {}", who, kRegions.at(region).name));
     }
     std::this_thread::sleep_for(100ms);
@@ -97,7 +102,8 @@ void run_writer(Board& board, const std::string& url, unsigned region, unsigned 
   };
   std::vector<std::jthread> threads;
   threads.reserve(kWriterThreads);
-  for (unsigned i = 0; i < kWriterThreads; ++i) threads.emplace_back(work, i);
+  for (unsigned i = 0; i < (is_busy(region) ? kWriterThreads : 1); ++i)
+    threads.emplace_back(work, i);
   threads.clear();
   handle->close();
 }
@@ -122,7 +128,7 @@ void run_reader(Board& board, const std::string& url, unsigned reader) {
   std::vector<std::jthread> threads;
   threads.reserve(kReaderThreadsPerRegion * kRegions.size());
   for (unsigned i = 0; i < kReaderThreadsPerRegion * kRegions.size(); ++i) {
-    threads.emplace_back(work, i % kRegions.size(), i);
+    if (is_busy(i % kRegions.size())) threads.emplace_back(work, i % kRegions.size(), i);
   }
 }
 

@@ -50,7 +50,11 @@ TEST_P(GpuPinnedSlabsOnDouble, TheRightBytesOrAnError_APinDoesNotOutliveItsRegio
   region->publish("r");
   read();
   pool->remove("r");
-  EXPECT_TRUE(eventually([&] { return throws(ErrorCode::lost, "", [&] { region->read(0, {buffer->data(), 1_MiB}, on_gpu()).wait(); }); }));
+  EXPECT_TRUE(eventually([&] {
+    return throws(ErrorCode::lost, "", [&] {
+      region->read(0, {buffer->data(), 1_MiB}, on_gpu()).wait();
+    });
+  }));
 }
 
 TEST_P(GpuPinnedSlabsOnDouble, NothingFallsBackSilently_AGpuThatCannotPinSaysSo) {

@@ -60,7 +60,9 @@ def test_the_gpu_suite_for_every_transport(build):
 def test_faults_cost_only_time(build):
     kinds = ["kill", "freeze", "cut-rail", "flip", "kill-writer"]
     flags = ["--seed", "1", "--faults", str(len(kinds)), "--only", ",".join(kinds)]
-    said = in_guest(build / "bin/farspan-faults", *flags, "--slowdown", "8", "--logs", "/run/logs", seconds=900)
+    said = in_guest(
+        build / "bin/farspan-faults", *flags, "--slowdown", "8", "--logs", "/run/logs", seconds=900
+    )
     assert "PASSED" in said and all(kind in said for kind in kinds)
 
 
@@ -80,8 +82,15 @@ def test_the_demo_survives_its_killed_node(seen):
 def test_bench_paths_gives_each_choice_beside_what_is_expected(seen, build):
     host, gpu = json.loads(seen["paths"])["paths"]
     for path in (host, gpu):
-        assert (path["transport"], path["reason"], path["error"]) == ("rdma", "it was asked for", "")
-        assert [(rail["nic"], rail["remote_nic"]) for rail in path["rails"]] == [("client0", "node0"), ("client1", "node1")]
+        assert (path["transport"], path["reason"], path["error"]) == (
+            "rdma",
+            "it was asked for",
+            "",
+        )
+        assert [(rail["nic"], rail["remote_nic"]) for rail in path["rails"]] == [
+            ("client0", "node0"),
+            ("client1", "node1"),
+        ]
         assert 0 < path["gb_per_s"] < path["expected_gb_per_s"] == 2.5
         assert path["p50_us"] > path["expected_us"] > 0
     assert host["route"] is None
@@ -113,5 +122,7 @@ def test_a_refusal_names_the_cause_and_the_fix(seen, case, cause, fix):
 def test_the_comparison_with_perftest_runs(build):
     flags = ["--emulated", "--device", "client0", "--server-device", "node0", "--json"]
     flags += ["--memory", "16MiB", "--working-set", "2MiB", "--turns", "1", "--seconds", "0.2"]
-    report = json.loads(in_guest(HERE.parents[1] / "bench/rdma", "--farspan", build / "bin/farspan", *flags))
+    report = json.loads(
+        in_guest(HERE.parents[1] / "bench/rdma", "--farspan", build / "bin/farspan", *flags)
+    )
     assert report["emulated"] and report["gb_per_s"]["ratio"] > 0 and report["round_trips"] > 0

@@ -23,7 +23,8 @@ class RdmaFromAfar : public Rdma {
   }
 
   void start_far(const std::string& devices) {
-    const Descriptor home("open a namespace", [] { return open("/proc/thread-self/ns/net", O_RDONLY); });
+    const Descriptor home("open a namespace",
+                          [] { return open("/proc/thread-self/ns/net", O_RDONLY); });
     const Descriptor far("open a namespace", [] { return open("/run/netns/far", O_RDONLY); });
     ASSERT_EQ(setns(far.get(), CLONE_NEWNET), 0);
     cluster.emplace(0);
@@ -73,16 +74,19 @@ TEST_F(RdmaFromAfar, AutoSaysInOneLineWhyThisMachineUsesTcp) {
   Pool pool = connect({.transport = Transport::automatic, .rdma_devices = "mlx5_9"});
   EXPECT_TRUE(same(read_all(filled(pool, data)), data));
   const std::string said = ::testing::internal::GetCapturedStderr();
-  EXPECT_THAT(said, HasSubstr("using tcp, not RDMA: rdma-devices names \"mlx5_9\", and the RDMA devices are client0, client1, "));
+  EXPECT_THAT(said, HasSubstr("using tcp, not RDMA: rdma-devices names \"mlx5_9\", and the RDMA "
+                              "devices are client0, client1, "));
   EXPECT_EQ(std::count(said.begin(), said.end(), '\n'), 1) << said;
   EXPECT_THAT(pool.paths().at(0).reason, HasSubstr("mlx5_9"));
 }
 
 TEST_F(Rdma, APortThatIsDownIsNamedAndLeftOut) {
   shell("ip link add name unplugged type veth; rdma link add unplugged type rxe netdev unplugged");
-  EXPECT_ERROR(unsupported, "the port of unplugged is down; check its cable", connect({.rdma_devices = "unplugged"}));
-  EXPECT_ERROR(unsupported, "the port of unplugged is down",
-               serve({.memory = 8_MiB, .listen = "127.0.0.1:0", .rdma_devices = "node0,unplugged"}));
+  EXPECT_ERROR(unsupported, "the port of unplugged is down; check its cable",
+               connect({.rdma_devices = "unplugged"}));
+  EXPECT_ERROR(
+      unsupported, "the port of unplugged is down",
+      serve({.memory = 8_MiB, .listen = "127.0.0.1:0", .rdma_devices = "node0,unplugged"}));
   Pool pool = connect({.rdma_devices = "auto"});
   const Bytes data = random_bytes(64_KiB, 2);
   Region region = pool.create_scratch(data.size());

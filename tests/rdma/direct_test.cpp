@@ -76,7 +76,8 @@ class DirectOnDouble : public GpuTest {
   }
 
   /// With the GPU beside `client0` and `client1` at these distances.
-  [[nodiscard]] std::string topology(std::string_view first, std::string_view second, std::string_view first_name = "client0") const {
+  [[nodiscard]] std::string topology(std::string_view first, std::string_view second,
+                                     std::string_view first_name = "client0") const {
     std::ofstream(folder_ / "matrix") << fmt::format(
         "\tGPU0\tNIC0\tNIC1\tCPU Affinity\tNUMA Affinity\nGPU0\t X \t{0}\t{1}\t0-3\t0\n"
         "NIC0\t{0}\t X \tSYS\nNIC1\t{1}\tSYS\t X \n\nNIC Legend:\n\n  NIC0: {2}\n  NIC1: client1\n",
@@ -103,7 +104,8 @@ class DirectOnDouble : public GpuTest {
   void expect_staged_read(const std::string& reason) const {
     read();
     EXPECT_EQ(cuda_double().bytes_to_device(), kSize);
-    EXPECT_THAT(route().detours, ElementsAre(AllOf(Field(&Detour::reason, HasSubstr(reason)), Field(&Detour::bytes, kSize))));
+    EXPECT_THAT(route().detours, ElementsAre(AllOf(Field(&Detour::reason, HasSubstr(reason)),
+                                                   Field(&Detour::bytes, kSize))));
     EXPECT_EQ(rail_totals(*pool).bytes_staged, staged_on_rails_) << "staging is registered too";
     EXPECT_TRUE(same(on_gpu(), data));
   }
@@ -147,7 +149,8 @@ TEST_F(DirectOnDouble, AReadIsRegisteredThenFlushedThenSummedThenReleased) {
   EXPECT_TRUE(same(on_gpu(), data));
   registration = {};
   memory.reset();
-  EXPECT_THAT(events(), MatchesRegex("export,(register dma-buf,){2}(flush,(sum,)+)+(deregister,){2}free"));
+  EXPECT_THAT(events(),
+              MatchesRegex("export,(register dma-buf,){2}(flush,(sum,)+)+(deregister,){2}free"));
 }
 
 TEST_F(DirectOnDouble, AWriteIsSummedOnTheGpuAndPulledByEachCopy) {
@@ -171,7 +174,8 @@ TEST_F(DirectOnDouble, AStreamRegistersItsFramesOnceAndReleasesThemBeforeTheyAre
   }
   EXPECT_TRUE(same(seen, data));
   expect_no_staging(kSize);
-  EXPECT_THAT(events(), MatchesRegex("export,(register dma-buf,){2}(flush,(sum,)+)+(deregister,){2}free"));
+  EXPECT_THAT(events(),
+              MatchesRegex("export,(register dma-buf,){2}(flush,(sum,)+)+(deregister,){2}free"));
 }
 
 TEST_F(DirectOnDouble, AGpuThatOrdersWritesItselfIsNotFlushed) {
@@ -253,7 +257,8 @@ TEST_F(DirectOnDouble, NothingFallsBackSilently_GpuDirectThatWasAskedForWorksOrF
   prepare({.gpudirect = "on"});
   cuda_double().set_nic_dma_buf(false);
   EXPECT_ERROR(unsupported, "gpudirect is on, but neither dma-buf", enrol());
-  EXPECT_ERROR(unsupported, "gpudirect is on", region->stream({.device = "cuda:0", .budget = 1_MiB}));
+  EXPECT_ERROR(unsupported, "gpudirect is on",
+               region->stream({.device = "cuda:0", .budget = 1_MiB}));
 }
 
 TEST_F(DirectOnDouble, ABufferThatIsNotRegisteredIsStaged) {
@@ -277,9 +282,11 @@ TEST_F(DirectOnDouble, TheRightBytesOrAnError_WhatLandsDamagedIsReadAgain) {
   enrol();
   cuda_double().corrupt_sum(1);
   read();
-  EXPECT_THAT(route().detours, ElementsAre(AllOf(Field(&Detour::reason, HasSubstr("checksum")), Field(&Detour::bytes, 1_MiB))));
+  EXPECT_THAT(route().detours, ElementsAre(AllOf(Field(&Detour::reason, HasSubstr("checksum")),
+                                                 Field(&Detour::bytes, 1_MiB))));
   EXPECT_TRUE(same(on_gpu(), data));
-  tamper(cluster->node(0).pid(), [](std::span<std::byte> slab) { slab[1_MiB + 5] ^= std::byte{1}; });
+  tamper(cluster->node(0).pid(),
+         [](std::span<std::byte> slab) { slab[1_MiB + 5] ^= std::byte{1}; });
   EXPECT_ERROR(corrupt, "does not match its checksum", read());
 }
 
@@ -309,8 +316,11 @@ TEST_F(DirectOnDouble, AcrossSocketsSlowNicsStayDirect) {
 TEST_F(DirectOnDouble, AcrossSocketsAFastNicIsStagedUnlessGpuDirectIsAskedFor) {
   const Descriptor nic = make_fast_nic();
   for (const std::string gpudirect : {"auto", "on"}) {
-    pool = connect("embedded", {.transport = Transport::rdma, .embedded_memory = 8_MiB, .rdma_devices = "fast",
-                                .gpudirect = gpudirect, .topology = topology("SYS", "PIX", "fast")});
+    pool = connect("embedded", {.transport = Transport::rdma,
+                                .embedded_memory = 8_MiB,
+                                .rdma_devices = "fast",
+                                .gpudirect = gpudirect,
+                                .topology = topology("SYS", "PIX", "fast")});
     enrol();
     EXPECT_EQ(registration.method(), gpudirect == "on" ? Method::dma_buf : Method::staging);
     EXPECT_THAT(registration.reason(), HasSubstr("GB/s are expected through host memory"));

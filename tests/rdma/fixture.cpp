@@ -25,7 +25,8 @@ Shaping::Shaping(std::string interface, const std::string& discipline)
 Shaping::~Shaping() { EXPECT_NO_THROW(shell("tc qdisc delete root dev " + interface_)); }
 
 Capture::Capture(const char* interface)
-    : socket_("open a packet socket", [] { return socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, 0); }) {
+    : socket_("open a packet socket",
+              [] { return socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, 0); }) {
   sockaddr_ll address{};
   address.sll_family = AF_PACKET;
   address.sll_protocol = htons(ETH_P_ALL);

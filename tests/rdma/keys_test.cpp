@@ -38,7 +38,8 @@ class RawClient {
     const rdma::Owned<ibv_qp, &rdma::Verbs::destroy_qp> pair(
         verbs().create_qp(nic().adapter->domain.get(), &shape));
     join(*pair);
-    ibv_sge part{reinterpret_cast<std::uintptr_t>(memory_.data()), kBlock, memory_.keys().local_key(nic())};
+    ibv_sge part{reinterpret_cast<std::uintptr_t>(memory_.data()), kBlock,
+                 memory_.keys().local_key(nic())};
     ibv_send_wr work{};
     work.sg_list = &part;
     work.num_sge = 1;
@@ -59,13 +60,15 @@ class RawClient {
   [[nodiscard]] const rdma::Nic& nic() const { return fabric_.nics().front(); }
 
   void join(ibv_qp& pair) {
-    const auto offer = protocol::decode<protocol::RdmaOffer>(caller_.call(node_, {Type::rdma_offer}));
+    const auto offer =
+        protocol::decode<protocol::RdmaOffer>(caller_.call(node_, {Type::rdma_offer}));
     const rdma::Pairing way = rdma::pair_nics(fabric_.describe(), offer.nics, 0).at(0).at(0);
     const protocol::RdmaConnect request{
         .gid = way.remote_gid,
         .client = {.gid = way.local_gid, .number = pair.qp_num, .mtu = 4096, .reads = 1}};
-    const protocol::RdmaEnd other =
-        protocol::decode<protocol::RdmaAccept>(caller_.call(node_, {Type::rdma_connect, encode(request)})).node;
+    const protocol::RdmaEnd other = protocol::decode<protocol::RdmaAccept>(
+                                        caller_.call(node_, {Type::rdma_connect, encode(request)}))
+                                        .node;
     ibv_qp_attr next{};
     next.port_num = next.ah_attr.port_num = 1;
     next.path_mtu = IBV_MTU_4096;
@@ -133,7 +136,8 @@ TEST_F(Rdma, AKeyIsRevokedWhenItsSlabIsFreedAndOpensNoOtherSlab) {
   const protocol::RdmaGrant grant = raw.grant("r");
   const protocol::RdmaGrant other = raw.grant("other");
   ASSERT_EQ(raw.post(IBV_WR_RDMA_READ, grant.blocks), IBV_WC_SUCCESS);
-  EXPECT_EQ(raw.post(IBV_WR_RDMA_READ, {other.blocks.address, grant.blocks.keys}), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(raw.post(IBV_WR_RDMA_READ, {other.blocks.address, grant.blocks.keys}),
+            IBV_WC_REM_ACCESS_ERR);
 
   const std::uint64_t before = slab_memory(cluster->node(0).pid());
   pool.remove("r");

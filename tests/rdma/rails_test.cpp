@@ -34,15 +34,17 @@ class Churn {
   std::jthread thread_;
 };
 
-class RdmaRails : public Rdma, public ::testing::WithParamInterface<std::tuple<Mode, const char*>> {};
+class RdmaRails : public Rdma,
+                  public ::testing::WithParamInterface<std::tuple<Mode, const char*>> {};
 
-INSTANTIATE_TEST_SUITE_P(, RdmaRails,
-                         ::testing::Values(std::tuple(Mode::read, "client0"), std::tuple(Mode::read, "node1"),
-                                           std::tuple(Mode::write, "client1"), std::tuple(Mode::write, "node0")),
-                         [](const auto& each) {
-                           return (std::get<0>(each.param) == Mode::read ? "reading_" : "writing_") +
-                                  std::string(std::get<1>(each.param));
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    , RdmaRails,
+    ::testing::Values(std::tuple(Mode::read, "client0"), std::tuple(Mode::read, "node1"),
+                      std::tuple(Mode::write, "client1"), std::tuple(Mode::write, "node0")),
+    [](const auto& each) {
+      return (std::get<0>(each.param) == Mode::read ? "reading_" : "writing_") +
+             std::string(std::get<1>(each.param));
+    });
 
 TEST_P(RdmaRails, OneThatLosesAllPacketsMidTransferCostsNoByteAndIsTakenBack) {
   const auto [mode, end] = GetParam();
@@ -73,7 +75,9 @@ TEST_F(Rdma, ADeadRailCostsNoNodeItsPiece) {
   ASSERT_TRUE(eventually([&] { return rail_totals(pool).up; }));
   const Shaping cut("client0", kTotalLoss);
   region.write(0, data).wait();
-  EXPECT_TRUE(eventually([&] { return same(read_range(region, 0, kBlock), data) && !rail_totals(pool, "client0").up; }));
+  EXPECT_TRUE(eventually([&] {
+    return same(read_range(region, 0, kBlock), data) && !rail_totals(pool, "client0").up;
+  }));
   EXPECT_EQ(pool.list().at(0).health, Health::healthy);
 }
 
@@ -100,7 +104,8 @@ TEST_F(Rdma, WithEveryRailCutATransferFailsByNameAndLaterOnesReconnect) {
     const Shaping second("client1", kTotalLoss);
     Bytes buffer(data.size());
     const Registration registration = pool.register_buffer(buffer);
-    EXPECT_ERROR(timed_out, cluster->address(0), region.read(0, buffer, {.deadline = 100ms}).wait());
+    EXPECT_ERROR(timed_out, cluster->address(0),
+                 region.read(0, buffer, {.deadline = 100ms}).wait());
     EXPECT_ERROR(unavailable, "client", read_all(region));
   }
   EXPECT_TRUE(same(read_all(region), data));

@@ -7,7 +7,8 @@ namespace {
 
 TEST_F(Rdma, PacketsInBothDirectionsCarryTheTrafficClass) {
   constexpr unsigned kClass = 26 << 2;
-  Pool pool = connect({.rdma_devices = "client0", .rdma_traffic_class = kClass, .rdma_service_level = 3});
+  Pool pool =
+      connect({.rdma_devices = "client0", .rdma_traffic_class = kClass, .rdma_service_level = 3});
   const Capture capture("client0");
   read_all(filled(pool, random_bytes(16_KiB, 1)));
   std::array<unsigned, 2> seen{};

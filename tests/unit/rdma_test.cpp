@@ -24,7 +24,8 @@ protocol::RdmaNic roce(const std::string& address) {
 
 protocol::RdmaNic infiniband(const std::string& gid) { return {"ib", false, 100'000, {{gid, 64}}}; }
 
-std::vector<std::size_t> partners(const Nics& local, const Nics& remote, std::size_t nic, std::uint64_t seed = 0) {
+std::vector<std::size_t> partners(const Nics& local, const Nics& remote, std::size_t nic,
+                                  std::uint64_t seed = 0) {
   const auto ways = pair_nics(local, remote, seed);
   std::vector<std::size_t> found;
   for (const Pairing& way : ways.at(nic)) found.push_back(way.remote_nic);
@@ -34,7 +35,8 @@ std::vector<std::size_t> partners(const Nics& local, const Nics& remote, std::si
 TEST(Pairing, ANicKeepsToItsSubnetWhateverTheOrder) {
   const Nics local{roce("10.0.0.1"), roce("10.0.1.1")};
   const Nics remote{roce("10.0.1.2"), roce("10.0.0.2")};
-  EXPECT_THAT(pair_nics(local, remote, 0)[0], ElementsAre(Pairing{1, "::ffff:10.0.0.1", "::ffff:10.0.0.2"}));
+  EXPECT_THAT(pair_nics(local, remote, 0)[0],
+              ElementsAre(Pairing{1, "::ffff:10.0.0.1", "::ffff:10.0.0.2"}));
   EXPECT_THAT(partners(local, remote, 1), ElementsAre(0));
 }
 
@@ -50,7 +52,8 @@ TEST(Pairing, ClientsWithFewerNicsSpreadOverANodes) {
 }
 
 TEST(Pairing, InfiniBandAndRoceDoNotMix) {
-  EXPECT_THAT(partners({infiniband("fe80::1"), roce("10.0.0.1")}, {roce("10.0.0.2")}, 0), IsEmpty());
+  EXPECT_THAT(partners({infiniband("fe80::1"), roce("10.0.0.1")}, {roce("10.0.0.2")}, 0),
+              IsEmpty());
   EXPECT_ERROR(unavailable, "this machine has ib (InfiniBand, fe80::1), and the node roce (RoCE, ",
                partners({infiniband("fe80::1")}, {roce("10.0.0.2")}, 0));
   EXPECT_ERROR(protocol, "is not a GID", partners({infiniband("fe80::1")}, {infiniband("x")}, 0));
@@ -80,7 +83,8 @@ class RdmaGate : public ::testing::Test {
   std::string after(const std::function<void()>& action) {
     EXPECT_TRUE(test::eventually([&] { return loop.try_run(action); }));
     std::string started;
-    EXPECT_TRUE(test::eventually([&] { return loop.try_run([&] { started = std::exchange(order, {}); }); }));
+    EXPECT_TRUE(test::eventually(
+        [&] { return loop.try_run([&] { started = std::exchange(order, {}); }); }));
     return started;
   }
   std::string ask(Queue& queue, Gate::Kind kind, int count) {
@@ -125,8 +129,10 @@ TEST(RateCap, LetsOneRequestThroughAndMakesTheNextWaitForIt) {
 
 TEST(RdmaSettings, BadValuesAreRefusedByName) {
   const auto with = [](const ConnectOptions& options) { return connect("embedded", options); };
-  EXPECT_ERROR(invalid_argument, "rdma-traffic-class must be from 0 to 255", with({.rdma_traffic_class = 256}));
-  EXPECT_ERROR(invalid_argument, "rdma-service-level must be from 0 to 15", with({.rdma_service_level = 16}));
+  EXPECT_ERROR(invalid_argument, "rdma-traffic-class must be from 0 to 255",
+               with({.rdma_traffic_class = 256}));
+  EXPECT_ERROR(invalid_argument, "rdma-service-level must be from 0 to 15",
+               with({.rdma_service_level = 16}));
   EXPECT_ERROR(invalid_argument, "a bare number is bytes", with({.rdma_rate = 100}));
   EXPECT_ERROR(invalid_argument, "in-flight must be at least 1 MiB", with({.in_flight = 4_KiB}));
   EXPECT_ERROR(invalid_argument, "use auto, on or off", with({.gpudirect = "maybe"}));

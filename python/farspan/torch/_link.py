@@ -75,13 +75,21 @@ class Link:
         self._waited = self._busy = 0.0
         self._spells: list[tuple[float, float]] = []
 
-    def read(self, region: Region, items: Iterable[tuple[int, Tensor]], priority: Priority = "demand") -> Move:
+    def read(
+        self, region: Region, items: Iterable[tuple[int, Tensor]], priority: Priority = "demand"
+    ) -> Move:
         return self._start(region, list(items), writes=False, priority=priority)
 
     def write(self, region: Region, items: Iterable[tuple[int, Tensor]]) -> Move:
         return self._start(region, list(items), writes=True)
 
-    def _start(self, region: Region, items: list[tuple[int, Tensor]], writes: bool, priority: Priority = "demand") -> Move:
+    def _start(
+        self,
+        region: Region,
+        items: list[tuple[int, Tensor]],
+        writes: bool,
+        priority: Priority = "demand",
+    ) -> Move:
         device = items[0][1].device
         capsules = [(offset, to_dlpack(tensor)) for offset, tensor in items]
         if writes:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from farspan import Error, NoSpaceError
-from farspan._native import format_size
 from farspan._arguments import Priority
+from farspan._native import format_size
 from farspan.torch._arena import ALIGNMENT, Arena, Piece, Zone
 from farspan.torch._link import Link, current_queue
 from farspan.torch._order import Order

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from farspan import InvalidArgumentError, Region
-from farspan.torch._formats import Format
 from farspan._arguments import Priority
+from farspan.torch._formats import Format
 from farspan.torch._layout import as_bytes, batches, memory_order
 from farspan.torch._link import Link, Move
 

@@ -26,7 +26,8 @@ void add_expectations(PathResult& result) {
     double sum = 0;
     for (const RailInfo& rail : result.path.rails) {
       const std::string adapter = rail.nic.substr(0, rail.nic.find(':'));
-      const bool counts = !only_near || std::count(result.route->nics.begin(), result.route->nics.end(), adapter) != 0;
+      const bool counts = !only_near || std::count(result.route->nics.begin(),
+                                                   result.route->nics.end(), adapter) != 0;
       if (rail.up && counts) sum += rail.link_gb_per_s;
     }
     return sum;
@@ -56,9 +57,11 @@ PathResult measure_path(Pool pool, const std::string& node, Device device, Durat
                         std::uint64_t working_set) {
   PathResult result{node, device};
   try {
-    Options options{.depth = 16, .working_set = working_set, .device = device, .placement = {.label = node}};
+    Options options{
+        .depth = 16, .working_set = working_set, .device = device, .placement = {.label = node}};
     const Result bulk = run_once(pool, options, duration);
-    result.gb_per_s = static_cast<double>(bulk.operations * options.size) / to_seconds(bulk.elapsed) / 1e9;
+    result.gb_per_s =
+        static_cast<double>(bulk.operations * options.size) / to_seconds(bulk.elapsed) / 1e9;
     options.size = 4_KiB;
     options.depth = 1;
     options.working_set = 1_MiB;

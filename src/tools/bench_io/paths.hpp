@@ -24,8 +24,8 @@ struct PathResult {
 /// The host, and each GPU that the driver shows.
 std::vector<Device> all_devices();
 
-/// `pool` is a connection that has moved nothing yet. Each of the two measurements takes `duration`.
-/// An empty `node` stands for the pool's only one.
+/// `pool` is a connection that has moved nothing yet. Each of the two measurements takes
+/// `duration`. An empty `node` stands for the pool's only one.
 PathResult measure_path(Pool pool, const std::string& node, Device device, Duration duration,
                         std::uint64_t working_set);
 

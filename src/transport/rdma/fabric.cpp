@@ -31,7 +31,8 @@ constexpr std::uint32_t kUsualPrefixBits = 64;
 
 /// The usable entries of a port's table. A RoCE v1 address cannot be routed, and is left out.
 /// Each entry costs a system call, so it stops at `last`.
-std::vector<std::pair<std::uint8_t, Gid>> gids_of(const Nic& nic, const ibv_port_attr& state, std::optional<Gid> last = {}) {
+std::vector<std::pair<std::uint8_t, Gid>> gids_of(const Nic& nic, const ibv_port_attr& state,
+                                                  std::optional<Gid> last = {}) {
   const bool is_ethernet = state.link_layer == IBV_LINK_LAYER_ETHERNET;
   std::vector<std::pair<std::uint8_t, Gid>> gids;
   for (int index = 0; index < std::min(state.gid_tbl_len, is_ethernet ? 256 : 1); ++index) {

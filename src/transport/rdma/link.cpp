@@ -147,7 +147,8 @@ void RdmaLink::submit(Exchange& exchange) {
 
   if (awaited_[writes ? 1 : 0]++ == 0) {
     // Requests that have been withdrawn are still owed an answer.
-    const bool is_owed = up_ == 0 ? has_timed_out_ : any_rail(writes ? &Rail::has_writes : &Rail::has_reads);
+    const bool is_owed =
+        up_ == 0 ? has_timed_out_ : any_rail(writes ? &Rail::has_writes : &Rail::has_reads);
     if (!is_owed) heard_at_[writes ? 1 : 0] = Clock::now();
     if (!is_owed && !writes) pace_.restart(heard_at_[0]);
     publish_silence();

@@ -266,6 +266,9 @@ ClientSettings resolve(ClientSettings settings) {
           "0, or at least 1 MiB (a bare number is bytes)");
   settings.gpudirect = with_context([] { return "gpudirect"; },
                                     [&] { return parse_gpudirect(*settings.gpudirect); });
+  require(settings.gpudirect != "on" || settings.transport == Transport::automatic ||
+              settings.transport == Transport::rdma,
+          "gpudirect", "auto or off, unless the transport is rdma or auto");
   return settings;
 }
 

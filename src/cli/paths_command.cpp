@@ -18,7 +18,7 @@ bool was_reached(const PathResult& result) { return !result.path.node.empty(); }
 
 /// "rdma", or for a GPU "rdma, dma-buf".
 std::string name_path(const PathResult& result) {
-  if (!was_reached(result)) return "none";
+  if (!result.error.empty()) return "failed";
   std::string name(to_string(result.path.transport));
   if (!result.route) return name;
   const bool is_by_dma = result.path.transport == Transport::shm && result.route->bytes_direct != 0;
@@ -35,7 +35,7 @@ std::vector<std::string> explain_path(const PathResult& result) {
         fmt::format("rail {} to {}: {}", rail.nic, rail.remote_nic,
                     rail.up ? "moved " + format_size(rail.bytes) : "down: " + rail.problem));
   }
-  if (!result.route) return lines;
+  if (!result.route || !result.error.empty()) return lines;
   if (result.path.transport == Transport::rdma) {
     lines.push_back(fmt::format("{}: {}", to_string(result.route->method), result.route->reason));
   }
@@ -91,6 +91,8 @@ struct BenchPaths : Client {
     bench_io::check({.working_set = working_set});
     const std::vector<NodeInfo> all = connect().status().nodes;
     for (const Device device : devices) device::backend(device);
+    const bool must_be_direct = settings.gpudirect == "on";
+    if (must_be_direct && devices.empty()) device::backend("cuda:0");  // It says why there is none.
     if (devices.empty()) devices = bench_io::all_devices();
     std::vector<PathResult> results;
     for (const NodeInfo& node : chosen_among(all)) {
@@ -108,7 +110,8 @@ struct BenchPaths : Client {
       }
     }
     json ? print_json(results_json(results)) : print(format_results(results));
-    const auto has_problem = [](const PathResult& result) {
+    const auto has_problem = [&](const PathResult& result) {
+      if (must_be_direct && result.route && result.route->bytes_staged != 0) return true;
       const auto& rails = result.path.rails;
       return !result.error.empty() ||
              !std::all_of(rails.begin(), rails.end(), std::mem_fn(&RailInfo::up));

@@ -22,12 +22,6 @@ Atlas::Atlas(Pool& pool, const protocol::RegionReply& opened, std::uint64_t leas
       redundancy_(opened.region.redundancy),
       seen_layouts_(opened.layouts) {}
 
-bool Atlas::has_rails() const {
-  if (!has_rdma_peers_) return false;
-  const std::lock_guard lock(mutex_);
-  return std::any_of(rdma_peers_.begin(), rdma_peers_.end(), std::mem_fn(&Peer::has_rails));
-}
-
 void Atlas::adopt(const RegionRecord& record, Clock::time_point limit,
                   Clock::time_point long_limit) {
   Mappings mappings = adopt_holders(record);
@@ -51,7 +45,7 @@ void Atlas::adopt(const RegionRecord& record, Clock::time_point limit,
 /// Until a slow node has answered, its slabs are read through its socket.
 void Atlas::await(Mappings mappings, Clock::time_point limit, Clock::time_point long_limit) {
   std::list<transport::Loop::Demand> demands;
-  for (std::size_t i = 0; i < (has_rdma_peers_ ? pool_.lane_count() : 1); ++i) {
+  for (std::size_t i = 0; i < (has_rails_ ? pool_.lane_count() : 1); ++i) {
     demands.emplace_back(pool_.lane(i).loop());
   }
   std::set<Peer*> alive;
@@ -105,8 +99,7 @@ Atlas::Mappings Atlas::adopt_holders(const RegionRecord& record) {
   for (const auto& [id, peer] : peers) {
     if (peer->transport() != Transport::rdma) continue;
     peer->connect_rails(pool_);
-    rdma_peers_.insert(peer);
-    has_rdma_peers_ = true;
+    has_rails_ = true;
   }
   // Under its successor's epoch, a writer that has been replaced would pass the fence.
   if (!is_replaced_ && record.epoch > epoch_) epoch_ = record.epoch;

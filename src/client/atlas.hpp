@@ -34,8 +34,8 @@ class Atlas {
     if (is_decoding() != is) is_decoding_.store(is, std::memory_order_relaxed);
   }
 
-  /// Whether RDMA was chosen for any of its nodes, and has not been found to fail.
-  [[nodiscard]] bool has_rails() const;
+  /// Whether RDMA was chosen for any of its nodes.
+  [[nodiscard]] bool has_rails() const { return has_rails_; }
 
   /// Takes over a record's layout and slabs. Waits until `limit` for windows and grants, and until
   /// `long_limit` for rails to the nodes that have answered.
@@ -87,7 +87,7 @@ class Atlas {
   std::atomic<bool> is_replaced_{false};
   std::atomic<bool> is_removed_{false};
   std::atomic<bool> is_decoding_{false};
-  std::atomic<bool> has_rdma_peers_{false};
+  std::atomic<bool> has_rails_{false};
 
   // Counts of questions, and of torn writes.
   std::atomic<std::uint64_t> asked_{0};
@@ -103,7 +103,6 @@ class Atlas {
   std::map<std::uint64_t, std::shared_ptr<Slab>> slabs_;
   std::map<std::uint32_t, Known> columns_;  // By place.
   std::list<Layout> layouts_;
-  std::set<const Peer*> rdma_peers_;
 };
 
 }  // namespace farspan::client

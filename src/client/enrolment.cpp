@@ -54,6 +54,7 @@ transport::rdma::Fabric& Enrolment::fabric() const {
 }
 
 void Enrolment::enrol_host(Enrolled& entry) {
+  fabric().check_room(entry.buffer.size(), pool_->network().staging_bytes());
   entry.keys = std::make_unique<Registered>(fabric(), entry.buffer);
   method_ = Method::pinned;
   reason_ = "it is registered with " + fabric().names();

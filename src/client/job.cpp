@@ -115,6 +115,7 @@ Job::Pause Job::issue(std::ptrdiff_t& allowance) {
     if (segment.column->holders().is_near && room.sums == nullptr)
       allowance -= static_cast<std::ptrdiff_t>(segment.bytes());
     bytes_under_way_ += segment.bytes();
+    port_->note_start(*this, segment.bytes());
     if (!operation_.away_.empty()) shared_bytes += segment.bytes();
     lane_.take_step(steps_).start(*this, segment, std::move(room));
   }

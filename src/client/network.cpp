@@ -23,6 +23,11 @@ Fabric* Network::fabric() {
   return fabric_.get();
 }
 
+/// Each thread stages its share of what is in flight, some writes, and messages.
+std::uint64_t Network::staging_bytes() const {
+  return *settings_.in_flight + 2 * Bounce::kChunkBytes * *settings_.threads;
+}
+
 void Network::open() {
   const Transport wanted = *settings_.transport;
   if (wanted != Transport::automatic && wanted != Transport::rdma) {
@@ -31,9 +36,7 @@ void Network::open() {
   }
   try {
     auto fabric = std::make_unique<Fabric>(*settings_.rdma_devices);
-    // Each thread stages its share of what is in flight, some writes, and messages.
-    fabric->check_limits(*settings_.in_flight + *settings_.threads * 2 * Bounce::kChunkBytes,
-                         Bounce::kChunkBytes);
+    fabric->check_limits(staging_bytes(), Bounce::kChunkBytes);
     fabric_ = std::move(fabric);
   } catch (const Error& error) {
     obstacle_ = error.what();

@@ -17,6 +17,9 @@ class Network {
   [[nodiscard]] transport::rdma::Fabric* fabric();
   [[nodiscard]] const std::string& obstacle() const { return obstacle_; }
 
+  /// What the lanes may have to register for buffers that are not.
+  [[nodiscard]] std::uint64_t staging_bytes() const;
+
   /// Only if there is a fabric.
   [[nodiscard]] std::unique_ptr<transport::rdma::Hub> make_hub(transport::Loop& loop);
   /// Once the loops have stopped.

@@ -56,7 +56,9 @@ class Peer::MapRequest final : public transport::Exchange {
       return finish(error);
     }
     if (peer_.settings_.transport == Transport::rdma) {
-      return finish(make_error(code, "{}; or use the transport tcp or auto", error.what()));
+      const Error refusal = make_error(code, "{}; or use the transport tcp or auto", error.what());
+      slab_->refuse(refusal);
+      return finish(refusal);
     }
     // The board tells of a node that has no RDMA at all.
     if (code != ErrorCode::unsupported) log::warning("reading a slab over tcp: {}", error.what());

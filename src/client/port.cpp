@@ -13,6 +13,11 @@ constexpr std::ptrdiff_t kTurnBytes = 1_MiB;
 /// Enough for 64 MiB of blocks.
 constexpr std::size_t kSumBytes = 64_KiB;
 
+/// Prefetch is not starved: it gets a byte for this many of demand.
+constexpr std::size_t kMostOvertaking = 8;
+
+bool is_demand(const Job* job) { return !job->operation().is_prefetch(); }
+
 std::size_t sum_bytes(std::size_t bytes) {
   return bytes / codec::kBlockBytes * sizeof(std::uint32_t);
 }
@@ -40,10 +45,20 @@ Port::Port(transport::Loop& loop, device::Backend* backend, std::size_t staging_
 }
 
 void Port::enqueue(Job& job) {
-  const auto is_demand = [](const Job* other) { return !other->operation().is_prefetch(); };
-  jobs_.insert(
-      is_demand(&job) ? std::partition_point(jobs_.begin(), jobs_.end(), is_demand) : jobs_.end(),
-      &job);
+  jobs_.insert(is_demand(&job) ? first_prefetch() : jobs_.end(), &job);
+}
+
+std::deque<Job*>::iterator Port::first_prefetch() {
+  if (jobs_.empty() || is_demand(jobs_.back())) return jobs_.end();
+  return std::partition_point(jobs_.begin(), jobs_.end(), is_demand);
+}
+
+void Port::note_start(const Job& job, std::size_t bytes) {
+  if (!is_demand(&job)) {
+    overtaken_ -= std::min(overtaken_, kMostOvertaking * bytes);
+  } else {
+    overtaken_ = is_demand(jobs_.back()) ? 0 : overtaken_ + bytes;
+  }
 }
 
 void Port::dequeue(Job& job) {
@@ -54,7 +69,9 @@ void Port::dequeue(Job& job) {
 void Port::pump() {
   std::ptrdiff_t allowance = kTurnBytes;
   while (!jobs_.empty()) {
-    Job* job = jobs_.front();
+    const bool is_prefetch_due =
+        overtaken_ >= kMostOvertaking * kTurnBytes && !is_demand(jobs_.back());
+    Job* job = is_prefetch_due ? *first_prefetch() : jobs_.front();
     const Job::Pause pause = job->issue(allowance);
     if (pause == Job::Pause::out_of_turn) pump_soon();
     if (pause != Job::Pause::needs_nothing) return;

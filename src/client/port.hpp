@@ -24,6 +24,8 @@ class Port {
 
   void enqueue(Job& job);
   void dequeue(Job& job);
+  /// A job in the queue starts a step.
+  void note_start(const Job& job, std::size_t bytes);
   /// Lets the jobs start steps. Not from a step's or a link's callback.
   void pump();
   void pump_soon() { pumper_.schedule(); }
@@ -63,6 +65,7 @@ class Port {
     }
   };
 
+  std::deque<Job*>::iterator first_prefetch();
   void start_sums();
   void mark(Channel& channel, std::size_t copies);
   void poll();
@@ -71,6 +74,8 @@ class Port {
   device::Backend* const backend_;
   const Duration spin_;
   std::deque<Job*> jobs_;
+  /// The demand that has gone ahead of the prefetch that is waiting.
+  std::size_t overtaken_ = 0;
   transport::Loop::Chore pumper_;
 
   std::unique_ptr<device::Memory> staging_;

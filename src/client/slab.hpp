@@ -42,6 +42,7 @@ class Slab : public std::enable_shared_from_this<Slab> {
     window_ = windows_.emplace_back(std::move(fresh)).get();
   }
   void add(protocol::RdmaGrant fresh) { grant_ = &grants_.emplace_back(std::move(fresh)); }
+  void refuse(const Error& cause) { grant_ = &grants_.emplace_back(cause); }
 
   /// Pins the open window, if there is one. That takes a while, so not on a lane.
   void pin(device::Backend& backend) {

@@ -66,7 +66,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
   listeners.push_back(transport::listen_on(transport::local_address(self_.id)));
 
   const Home home(settings, bound ? HostPort::parse(self_.address).host : "");
-  slabs_.set_site({home.numa_node(), rdma_.fabric()});
+  slabs_.set_site({home.numa_node(), rdma_.fabric(), *settings.rdma_devices != "auto"});
   rdma_.start(slabs_, settings);
   assemble(settings, host);
   server_.emplace(transport::Server::Options{{self_.id, self_.address},

@@ -16,6 +16,8 @@ using transport::rdma::QueuePair;
 
 /// The reads of a pull with the most runs, and the replies that may be owed.
 constexpr std::size_t kWorkToReserve = protocol::kMaxPullBlocks / codec::kRunBlocks + kRdmaCredits;
+/// For all queue pairs of one thread together.
+constexpr std::size_t kMostBufferedBytes = 3_MiB;
 constexpr Duration kBusyPause = 100us;
 /// For hardware that does not say that it has failed. Others wait for the blocks meanwhile.
 constexpr Duration kLongestStandstill = 3s;
@@ -32,7 +34,7 @@ RdmaSession::RdmaSession(transport::rdma::Completions& completions, transport::r
       first_rooms_(std::in_place, fabric_, kRdmaCredits * kRdmaReplyBytes + kRdmaRequestBytes,
                    nic_),
       pair_(std::make_shared<QueuePair>(completions, fabric_.nics()[request.nic], request.gid,
-                                        static_cast<Owner&>(*this))) {
+                                        static_cast<Owner&>(*this), request.client.partition)) {
   offer_room(0);
 }
 
@@ -135,11 +137,12 @@ bool RdmaSession::pull(Write& write) {
   const protocol::Header& header = write.header;
   const std::size_t bytes = header.blocks * codec::kBlockBytes;
   QueuePair::Place target;
-  if (pair_->mtu() >= codec::kBlockBytes) {
+  if (pair_->mtu() >= codec::kBlockBytes && write.slab->is_registered()) {
     write.landing = write.slab->admit(header.epoch, header.block, write.payload);
     if (!write.landing) return false;
     target = pair_->local(write.landing->data(), write.landing->keys());
   } else {
+    if (bounce_.lent_bytes() >= kMostBufferedBytes) return false;
     std::byte* room = write.buffer.take(bounce_, write.payload.size() + bytes);
     target = pair_->local(std::copy(write.payload.begin(), write.payload.end(), room),
                           write.buffer.keys());

@@ -47,6 +47,8 @@ void raise_to(std::atomic<std::uint32_t>& value, std::uint32_t least) {
   }
 }
 
+constexpr Duration kRewriteWait = std::chrono::seconds(2);
+
 [[noreturn]] void fail_damaged() {
   fail(ErrorCode::corrupt,
        "a write arrived damaged, or its buffer changed while it was being sent");
@@ -87,13 +89,19 @@ Slab::Slab(const protocol::SlabOrder& order, Start start, const Site& site,
   const std::string path = fmt::format("/proc/self/fd/{}", fd);
   file_ = {"reopen a slab's memfd", [&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); }};
   fchmod(fd, S_IRUSR);
-  register_memory();
+  register_memory(site.needs_fabric);
 }
 
-void Slab::register_memory() {
+void Slab::register_memory(bool must) {
   if (fabric_ == nullptr) return;
-  granted_trailers_.emplace(*fabric_, Buffer(trailers(0), blocks() * sizeof(Trailer)));
-  granted_blocks_.emplace(*fabric_, Buffer(data(0), blocks() * kBlockBytes));
+  try {
+    granted_trailers_.emplace(*fabric_, Buffer(trailers(0), blocks() * sizeof(Trailer)));
+    granted_blocks_.emplace(*fabric_, Buffer(data(0), blocks() * kBlockBytes));
+    is_registered_ = true;
+  } catch (const Error& error) {
+    if (must) throw;
+    log::warning("a slab of region {:016x} cannot be read by RDMA: {}", region(), error.what());
+  }
 }
 
 void Slab::check_registered() const {
@@ -119,6 +127,22 @@ void Slab::Latch::await_clear(Lock& lock, std::uint32_t block, std::uint32_t cou
   --waiters;
 }
 
+std::optional<Clock::time_point> Slab::Latch::spoiled_until(std::uint32_t block,
+                                                            std::uint32_t count) const {
+  for (const Spoilage& each : spoiled) {
+    if (each.first < std::uint64_t{block} + count && block < each.end && each.until > Clock::now())
+      return each.until;
+  }
+  return std::nullopt;
+}
+
+void Slab::Latch::note_rewritten(std::uint32_t block, std::uint32_t count) {
+  const auto is_over = [&](const Spoilage& each) {
+    return (block <= each.first && each.end <= block + count) || each.until <= Clock::now();
+  };
+  if (std::erase_if(spoiled, is_over) != 0) landed.notify_all();
+}
+
 Slab::Lock Slab::lock_range(std::uint32_t block, std::uint32_t count) {
   Lock lock(latch(block).mutex);
   latch(block).await_clear(lock, block, count);
@@ -137,7 +161,13 @@ void Slab::check_range(std::uint32_t block, std::uint32_t count) const {
 }
 
 bool Slab::read(std::uint32_t block, std::uint32_t count, Part part, std::byte* out) {
-  const auto lock = lock_range(block, count);
+  auto lock = lock_range(block, count);
+  if (const auto limit = latch(block).spoiled_until(block, count)) {
+    latch(block).landed.wait_until(lock, *limit,
+                                   [&] { return !latch(block).spoiled_until(block, count); });
+    latch(block).await_clear(lock, block, count);
+    check_range(block, count);
+  }
   prefetch(block);
   const std::byte* blocks = data(block);
   if (part == Part::all || part == Part::all_verified) {
@@ -203,6 +233,7 @@ void Slab::store(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
     std::memcpy(data(block), blocks_in, count * kBlockBytes);
   }
   std::memcpy(trailers(block), in, count * sizeof(Trailer));
+  latch(block).note_rewritten(block, count);
 }
 
 std::unique_ptr<Slab::Landing> Slab::admit(std::uint32_t epoch, std::uint32_t block,
@@ -224,10 +255,10 @@ std::unique_ptr<Slab::Landing> Slab::admit(std::uint32_t epoch, std::uint32_t bl
 }
 
 void Slab::Landing::finish() {
-  if (!settle()) fail_damaged();
+  if (!settle(true)) fail_damaged();
 }
 
-bool Slab::Landing::settle() {
+bool Slab::Landing::settle(bool has_arrived) {
   const std::span<const std::byte> fresh = std::exchange(trailers_, {});
   const std::size_t count = fresh.size() / sizeof(Trailer);
   if (count == 0) return true;
@@ -242,6 +273,11 @@ bool Slab::Landing::settle() {
   Latch& latch = slab_.latch(block_);
   const Lock lock(latch.mutex);
   std::erase_if(latch.landings, [&](const auto& landing) { return landing.first == block_; });
+  latch.note_rewritten(block_, count);
+  if (has_arrived && !is_whole) {
+    latch.spoiled.push_back(
+        {block_, static_cast<std::uint32_t>(block_ + count), Clock::now() + kRewriteWait});
+  }
   latch.landed.notify_all();
   return is_whole;
 }
@@ -288,17 +324,14 @@ void Slab::shrink(std::uint32_t blocks) {
   blocks_ = blocks;
   wait_for_requests();
   // First, since a NIC would keep the pages and go on serving them.
+  is_registered_ = false;
   granted_blocks_.reset();
   granted_trailers_.reset();
   const std::size_t trailers_at = capacity_ * kBlockBytes;
   if (blocks == 0) return punch(0, memory_.size());
   punch(trailers_at + round_up(blocks * sizeof(Trailer), kBlockBytes), memory_.size());
   punch(blocks * kBlockBytes, trailers_at);
-  try {
-    register_memory();
-  } catch (const Error& error) {
-    log::warning("region {:016x} is no longer served over RDMA: {}", region(), error.what());
-  }
+  register_memory(false);
 }
 
 void Slab::punch(std::size_t from, std::size_t to) {

@@ -32,6 +32,8 @@ class Slab {
     std::optional<unsigned> numa_node;
     /// If set, its NICs may read the slab.
     const transport::rdma::Fabric* fabric = nullptr;
+    /// Otherwise a slab that cannot be registered is kept, and served through the node.
+    bool needs_fabric = false;
   };
 
   /// A write that has been admitted, and whose blocks a NIC is putting in place. All else that
@@ -44,7 +46,7 @@ class Slab {
     Landing(const Landing&) = delete;
     Landing& operator=(const Landing&) = delete;
     /// The NIC has stopped.
-    ~Landing() { settle(); }
+    ~Landing() { settle(false); }
 
     [[nodiscard]] std::byte* data() const { return slab_.data(block_); }
     [[nodiscard]] const transport::rdma::Registered& keys() const { return *slab_.granted_blocks_; }
@@ -52,7 +54,7 @@ class Slab {
     void finish();
 
    private:
-    bool settle();
+    bool settle(bool has_arrived);
 
     Slab& slab_;
     const std::uint32_t block_;
@@ -101,6 +103,7 @@ class Slab {
   [[nodiscard]] std::unique_ptr<Landing> admit(std::uint32_t epoch, std::uint32_t block,
                                                std::span<const std::byte> trailers);
 
+  [[nodiscard]] bool is_registered() const { return is_registered_; }
   /// Only where there is a fabric.
   [[nodiscard]] protocol::RdmaGrant grant();
 
@@ -127,11 +130,21 @@ class Slab {
     std::condition_variable landed;
     /// The first block and the end of each landing.
     std::vector<std::pair<std::uint32_t, std::uint32_t>> landings;
+    /// Blocks that a landing has damaged. Their writer is likely to send them again by `until`.
+    struct Spoilage {
+      std::uint32_t first, end;
+      Clock::time_point until;
+    };
+    std::vector<Spoilage> spoiled;
     /// While there are any, nothing more is admitted.
     unsigned waiters = 0;
 
     [[nodiscard]] bool is_clear(std::uint32_t block, std::uint32_t count) const;
     void await_clear(Lock& lock, std::uint32_t block, std::uint32_t count);
+    /// Until when the blocks are worth waiting for, if they are spoiled.
+    [[nodiscard]] std::optional<Clock::time_point> spoiled_until(std::uint32_t block,
+                                                                 std::uint32_t count) const;
+    void note_rewritten(std::uint32_t block, std::uint32_t count);
   };
 
   [[nodiscard]] Latch& latch(std::uint32_t block) {
@@ -142,7 +155,7 @@ class Slab {
   void check_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
                    const std::byte* fresh_trailers) const;
   void store(std::uint32_t epoch, std::uint32_t block, std::uint32_t count, const std::byte* in);
-  void register_memory();
+  void register_memory(bool must);
   void check_registered() const;
   [[nodiscard]] std::byte* data(std::size_t block) const {
     return memory_.data() + block * codec::kBlockBytes;
@@ -169,6 +182,7 @@ class Slab {
   /// Two, because a slab that is cut down has a hole between them. They change under an exclusive
   /// lock, and only while nothing is landing.
   std::shared_mutex grant_mutex_;
+  std::atomic<bool> is_registered_{false};
   std::optional<transport::rdma::Registered> granted_blocks_;
   std::optional<transport::rdma::Registered> granted_trailers_;
 };

@@ -106,7 +106,7 @@ void Stream::start(Piece& piece, bool writes) {
   client::Terms terms{.writes = writes,
                       .device = options_.device,
                       .in_background = true,
-                      .priority = Priority::prefetch};
+                      .priority = writes ? Priority::demand : Priority::prefetch};
   if (!options_.device.is_host()) {
     terms.backend = &backend_;
     terms.after = frames_->after_uses(options_.queue);

@@ -49,6 +49,8 @@ struct RdmaOffer {
 struct RdmaEnd {
   std::string gid{};
   std::uint16_t lid = 0;
+  /// The InfiniBand partition, without the bit for full membership. The client's holds for both.
+  std::uint16_t partition = 0x7FFF;
   std::uint32_t number = 0;
   std::uint32_t first_sequence = 0;
   std::uint32_t mtu = 0;
@@ -61,6 +63,7 @@ struct RdmaEnd {
   void fields(auto& field) {
     field("gid", gid);
     field("lid", lid);
+    field("partition", partition);
     field("number", number);
     field("first_sequence", first_sequence);
     field("mtu", mtu);

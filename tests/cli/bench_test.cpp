@@ -30,6 +30,9 @@ TEST_F(BenchIo, PathsMeasuresEachNodeByItself) {
       output_of(
           "farspan bench paths --device host --working-set 1TiB | grep -c 'failed: cannot create'"),
       "2\n");
+  EXPECT_EQ(
+      output_of("CUDA_VISIBLE_DEVICES= farspan bench paths --gpudirect on 2>/dev/null; echo $?"),
+      "1\n");
   EXPECT_TRUE(pool_empties());
 }
 

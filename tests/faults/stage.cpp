@@ -134,7 +134,8 @@ void Stage::await_progress() {
 bool Stage::is_settled() { return census().is_settled(wanted_); }
 
 PoolStatus Stage::settle() {
-  for (const auto end = Clock::now() + board.timing.patience();; pause(kCensusInterval)) {
+  for (const auto end = Clock::now() + board.timing.patience();;
+       pause(board.timing.slowdown * kCensusInterval)) {
     const Census now = census();
     if (now.is_settled(wanted_)) return now.status;
     if (Clock::now() < end) continue;
@@ -149,7 +150,7 @@ PoolStatus Stage::settle() {
 void Stage::audit() {
   settle();
   outlast(Verdict::leak, [&] {
-    pause(kCensusInterval);
+    pause(board.timing.slowdown * kCensusInterval);
     return census().leak(wanted_);
   });
 }

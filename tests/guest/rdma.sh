@@ -55,6 +55,17 @@ END
 
 refused "client's memlock" confined farspan ls
 refused "node's memlock" confined farspan serve --memory 64MiB --rdma-devices node0
+refused "user namespace" prlimit --memlock=8388608 unshare --map-root-user \
+  farspan serve --memory 64MiB --rdma-devices node0
+echo "== crowded"
+prlimit --memlock=16777216 setpriv --bounding-set -ipc_lock "$1/../.venv/bin/python" - <<'END'
+import farspan
+
+pool = farspan.connect(threads=1, rdma_devices="client1")
+registration = pool.register_buffer(bytearray(13 << 20))
+region = pool.create_scratch("6MiB")
+print(registration.method, registration.reason, region.read(0, region.size) == bytes(region.size))
+END
 kill %1 %2
 wait
 for device in client0 client1 node0 node1; do rdma link delete $device; done

@@ -112,11 +112,18 @@ def test_python_registers_buffers_and_sees_rails_and_routes(seen):
     [
         ("client's memlock", "`ulimit -l` allows 8 MiB", "LimitMEMLOCK=infinity"),
         ("node's memlock", "of locked memory", "--ulimit memlock=-1"),
+        ("user namespace", "of locked memory", "--ulimit memlock=-1"),
         ("no device", "there is no RDMA device", "ibv_devices"),
     ],
 )
 def test_a_refusal_names_the_cause_and_the_fix(seen, case, cause, fix):
     assert cause in seen[case] and fix in seen[case] and seen[case].endswith("status 1\n")
+
+
+def test_a_registration_leaves_locked_memory_for_staging(seen):
+    assert re.fullmatch(
+        r"staging .*too little locked memory.*limits\.conf.* True\n", seen["crowded"]
+    )
 
 
 def test_the_comparison_with_perftest_runs(build):

@@ -102,6 +102,19 @@ TEST_P(EveryTransport, OverlappingWritesTakeEffectInCallOrder) {
   EXPECT_TRUE(same(read_all(region), model));
 }
 
+TEST_P(EveryTransport, DemandThatNeverEndsDoesNotStarvePrefetch) {
+  start(1);
+  Pool pool = connect({.threads = 1});
+  const Region region = pool.create_scratch(4_MiB);
+  Bytes buffer(64_KiB);
+  const std::vector<ReadItem> endless(500'000, {0, buffer});
+  const Transfer demand = region.gather(endless, {.background = true});
+  Bytes ahead(2_MiB);
+  region.read(0, ahead, {.deadline = 200s, .background = true, .priority = Priority::prefetch})
+      .wait();
+  EXPECT_FALSE(demand.ready());
+}
+
 TEST_P(EveryTransport, RefusesRangesOutOfBounds) {
   Pool pool = connect();
   const Bytes data = random_bytes(5000, 1);

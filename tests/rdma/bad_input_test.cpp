@@ -80,6 +80,16 @@ TEST_F(RdmaFromAfar, AutoSaysInOneLineWhyThisMachineUsesTcp) {
   EXPECT_THAT(pool.paths().at(0).reason, HasSubstr("mlx5_9"));
 }
 
+TEST_F(Rdma, NothingFallsBackSilently_ASlabThatMovesToANodeWithoutRdmaIsNotReadOverTcp) {
+  Pool pool = connect();
+  const Region region = filled(pool, random_bytes(1_MiB, 3));
+  cluster->add_node(64_MiB, "127.0.0.1:0", {"--rdma-devices", "off"});
+  pool.drain(cluster->address(0));
+  EXPECT_TRUE(eventually([&] {
+    return throws(ErrorCode::unsupported, "it offers no RDMA", [&] { read_all(region); });
+  }));
+}
+
 TEST_F(Rdma, APortThatIsDownIsNamedAndLeftOut) {
   shell("ip link add name unplugged type veth; rdma link add unplugged type rxe netdev unplugged");
   EXPECT_ERROR(unsupported, "the port of unplugged is down; check its cable",

@@ -128,14 +128,24 @@ TEST_F(Rdma, NothingLandsInARegisteredBufferAfterItsDeadline) {
   EXPECT_TRUE(same(buffer, Bytes(buffer.size(), std::byte{7})));
 }
 
-TEST_F(Rdma, PacketsSmallerThanABlockCarryWritesToo) {
+TEST_F(Rdma, BudgetsHold_PacketsSmallerThanABlockTakeABoundedBufferOnTheNode) {
   shell("ip link set dev node0 mtu 1500");
-  const Bytes data = random_bytes(2_MiB + 1, 5);
+  cluster.emplace(1, 64_MiB, std::vector<std::string>{"--threads", "1", "--rdma-devices", "node0"});
+  const Bytes data = random_bytes(4_MiB + 1, 5);
   {
-    Pool pool = connect({.rdma_devices = "client0"});
-    EXPECT_TRUE(same(read_all(filled(pool, data)), data));
-    EXPECT_GE(rail_totals(pool).bytes, 2 * data.size());
+    std::vector<Region> regions;
+    for (int i = 0; i < 4; ++i)
+      regions.push_back(connect({.rdma_devices = "client0"}).create_scratch(data.size()));
+    std::vector<Transfer> writes;
+    for (Region& region : regions) writes.push_back(region.write(0, data, {.background = true}));
+    for (const Transfer& write : writes) write.wait();
+    for (const Region& region : regions) EXPECT_TRUE(same(read_all(region), data));
   }
+  const std::string has_little_pinned = "awk '/VmPin/ { exit $2 > 6000 }' /proc/" +
+                                        std::to_string(cluster->node(0).pid()) + "/status";
+  EXPECT_TRUE(eventually([&] {
+    return Process({"/bin/sh", "-c", has_little_pinned}).wait() == 0;
+  }));
   cluster.reset();
   shell("ip link set dev node0 mtu 9000");
 }

@@ -74,17 +74,24 @@ TEST_F(Rdma, AReadIsNeverServedFromAStaleRegistration) {
   EXPECT_EQ(rail_totals(pool).bytes_staged, staged);
 }
 
-TEST_F(Rdma, AWriteIsNeverServedFromAStaleRegistration) {
-  Pool pool = connect();
-  Region region = pool.create_scratch(2_MiB);
-  const Mapping memory = Mapping::anonymous(2_MiB);
-  std::memset(memory.data(), 1, memory.size());
-  const Registration forgotten = pool.register_buffer({memory.data(), memory.size()});
-  replace_pages(memory);
-  const Bytes data = random_bytes(2_MiB, 4);
-  std::copy(data.begin(), data.end(), memory.data());
-  region.write(0, {memory.data(), memory.size()}).wait();
-  EXPECT_TRUE(same(read_all(region), data));
+TEST_F(Rdma, AWriteIsNeverServedFromAStaleRegistrationAndNoReaderNotices) {
+  cluster.emplace(2);
+  Pool pool = connect({.failover = 60s});
+  Region region = pool.create("r", 1_MiB, {"2x"});
+  const Region reader = connect().open("r");
+  const std::jthread watcher([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) ASSERT_NO_THROW(read_range(reader, 0, 64_KiB));
+  });
+  const Mapping memory = Mapping::anonymous(region.size());
+  for (int round = 0; round < 8; ++round) {
+    const Registration forgotten = pool.register_buffer({memory.data(), memory.size()});
+    replace_pages(memory);
+    const Bytes data = random_bytes(memory.size(), round);
+    std::copy(data.begin(), data.end(), memory.data());
+    region.write(0, {memory.data(), memory.size()}).wait();
+    EXPECT_TRUE(same(read_all(region), data));
+  }
+  for (const NodeInfo& node : pool.status().nodes) EXPECT_EQ(node.corrupt_reads, 0);
 }
 
 }  // namespace

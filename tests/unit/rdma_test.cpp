@@ -136,6 +136,8 @@ TEST(RdmaSettings, BadValuesAreRefusedByName) {
   EXPECT_ERROR(invalid_argument, "a bare number is bytes", with({.rdma_rate = 100}));
   EXPECT_ERROR(invalid_argument, "in-flight must be at least 1 MiB", with({.in_flight = 4_KiB}));
   EXPECT_ERROR(invalid_argument, "use auto, on or off", with({.gpudirect = "maybe"}));
+  EXPECT_ERROR(invalid_argument, "unless the transport is rdma",
+               with({.transport = Transport::tcp, .gpudirect = "on"}));
   EXPECT_ERROR(invalid_argument, "names no device", with({.rdma_devices = " "}));
   EXPECT_ERROR(invalid_argument, "the setting topology", with({.topology = "/no/such/file"}));
   EXPECT_ERROR(unsupported, "RDMA cannot be used: rdma-devices is off; or use the transport tcp",

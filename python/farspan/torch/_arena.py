@@ -68,7 +68,7 @@ class Arena:
     def introduce(self, pool: Pool) -> None:
         """Registers the frames with a pool that uses RDMA, once."""
         if pool not in self._registrations:
-            uses_rdma = any(path.transport == "rdma" for path in pool.paths())
+            uses_rdma = any(path.transport == "rdma" or path.rails for path in pool.paths())
             capsule = to_dlpack(self.bytes)
             self._registrations[pool] = pool.register_buffer(capsule) if uses_rdma else None
 

@@ -21,7 +21,7 @@ Result run_once(Pool& pool, const Options& options, Duration duration) {
 }
 
 void add_expectations(PathResult& result) {
-  if (result.path.transport != Transport::rdma) return;
+  if (result.path.transport != Transport::rdma || !result.error.empty()) return;
   const auto speed_of = [&](bool only_near) {
     double sum = 0;
     for (const RailInfo& rail : result.path.rails) {

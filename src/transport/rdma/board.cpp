@@ -48,6 +48,9 @@ void Board::note_lost() {
 void Board::note_outage(const Error& cause, bool falls_back) {
   const std::lock_guard lock(mutex_);
   outage_ = cause.what();
+  // Whoever shows it names the node.
+  if (const std::string lead = "node " + node_ + ": "; outage_.starts_with(lead))
+    outage_.erase(0, lead.size());
   has_outage_ = true;
   if (!falls_back || std::exchange(has_told_outage_, true)) return;
   // A node that offers no RDMA is not a fault.

@@ -11,6 +11,7 @@
 #include <bit>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <optional>
 
 #include "base/fail.hpp"
@@ -109,11 +110,25 @@ std::optional<std::uint64_t> memlock_limit() {
   return limit.rlim_cur;
 }
 
+/// The capability counts only in the first user namespace, which maps every id.
 bool may_lock_any_amount() {
+  std::ifstream map("/proc/self/uid_map");
+  std::uint64_t inside = 0;
+  std::uint64_t outside = 0;
+  std::uint64_t count = 0;
+  if (map.is_open() && (!(map >> inside >> outside >> count) || count != UINT32_MAX)) return false;
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   std::array<__user_cap_data_struct, 2> sets{};
   return syscall(SYS_capget, &header, sets.data()) == 0 &&
          (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+}
+
+std::uint64_t pinned_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::uint64_t kibibytes = 0;
+  for (std::string word; status >> word && !(word == "VmPin:" && status >> kibibytes);) {
+  }
+  return kibibytes * 1_KiB;
 }
 
 std::string joined(const std::vector<std::string>& parts, std::string_view separator) {
@@ -158,6 +173,22 @@ std::uint8_t Nic::index_of(const std::string& gid) const {
   }
   check_usable();
   fail(ErrorCode::unavailable, "{} no longer has the address {}", name, plain_gid(gid));
+}
+
+Nic::Partition Nic::partition(std::optional<std::uint16_t> key) const {
+  constexpr unsigned kFullMember = 0x8000;
+  std::optional<Partition> limited;
+  for (std::uint16_t index = 0, count = state().pkey_tbl_len; index < count; ++index) {
+    __be16 entry = 0;
+    if (verbs().query_pkey(adapter->context.get(), port, index, &entry) != 0) continue;
+    const Partition own{index, static_cast<std::uint16_t>(ntohs(entry) & ~kFullMember)};
+    if (own.key == 0 || own.key != key.value_or(own.key)) continue;
+    if ((ntohs(entry) & kFullMember) != 0) return own;
+    if (!limited) limited = own;
+  }
+  if (limited) return *limited;
+  fail(ErrorCode::unavailable, "{} is not in {}; have the subnet manager put both ports in one",
+       name, key ? fmt::format("the client's partition {:#06x}", *key) : "any partition");
 }
 
 Fabric::Fabric(const std::string& devices) {
@@ -258,6 +289,15 @@ void Fabric::check_limits(std::uint64_t total, std::uint64_t largest) const {
          "{} registers at most {} at once, and {} is needed; leave it out of rdma-devices",
          adapter.name, format_size(adapter.limits.max_mr_size), format_size(largest));
   }
+}
+
+void Fabric::check_room(std::uint64_t bytes, std::uint64_t reserve) const {
+  const auto limit = memlock_limit();
+  if (!limit || may_lock_any_amount() ||
+      pinned_bytes() + (bytes + reserve) * adapters_.size() <= *limit)
+    return;
+  fail(ErrorCode::no_space, "registering {} would leave too little locked memory for staging: {}",
+       format_size(bytes), describe_memlock());
 }
 
 void Fabric::in_background(std::function<void()> task) {

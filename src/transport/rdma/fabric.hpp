@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "protocol/rdma.hpp"
@@ -37,6 +38,14 @@ struct Nic {
   /// These throw `unavailable`, with the fix, if the port is down or no longer has the address.
   void check_usable() const;
   [[nodiscard]] std::uint8_t index_of(const std::string& gid) const;
+
+  struct Partition {
+    std::uint16_t index = 0;
+    std::uint16_t key = 0;
+  };
+  /// That one, or else the first in which the port is a full member, since limited members cannot
+  /// talk to each other. Throws `unavailable` if the port is not in it.
+  [[nodiscard]] Partition partition(std::optional<std::uint16_t> key) const;
 };
 
 /// The RDMA ports that a client or a node uses. Thread-safe. It outlives all that is made from it.
@@ -57,6 +66,8 @@ class Fabric {
   /// Throws `unsupported`, with the fix, unless `total` bytes can be registered with every adapter
   /// in pieces of up to `largest`.
   void check_limits(std::uint64_t total, std::uint64_t largest) const;
+  /// Throws `no_space`, with the fix, unless `reserve` could still be registered after `bytes`.
+  void check_room(std::uint64_t bytes, std::uint64_t reserve) const;
 
   /// Runs `task` on a thread of its own, since resolving one dead address takes seconds and must
   /// hold up no other. Throws `busy` if too many are running.

@@ -1,6 +1,7 @@
 #include "transport/rdma/link.hpp"
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/units.hpp"
 #include "transport/runs.hpp"
 
@@ -175,7 +176,8 @@ std::size_t RdmaLink::peek(Kind kind) {
       if (registered != 0 || is_on_gpu(exchange)) usable = registered;
       if (registered == 0 && usable != 0) exchange.memory = nullptr;
     }
-    if (usable == 0 || !can_go_by_rdma(exchange)) {
+    if (!flight.is_write()) flight.error = exchange.grant->refusal;
+    if (usable == 0 || flight.error || !can_go_by_rdma(exchange)) {
       divert(flight);
       continue;
     }
@@ -213,7 +215,11 @@ void RdmaLink::start(Kind kind) {
   try {
     chosen_[static_cast<std::size_t>(kind)]->start(flight);
   } catch (const std::exception&) {
-    flight.error = current_error();
+    if (!options_.falls_back) flight.error = current_error();
+    if (options_.falls_back && !std::exchange(has_lacked_staging_, true)) {
+      log::warning("using tcp for some transfers with node {}: {}", options_.node,
+                   current_error().what());
+    }
     divert(flight);
   }
 }

@@ -86,6 +86,7 @@ class RdmaLink final : public Link, Rail::Host, Gate::Source {
   bool is_overdue_ = false;
   /// Since a rail last came up.
   bool has_timed_out_ = false;
+  bool has_lacked_staging_ = false;
   Pace pace_{options_.slow_after};
   Loop::Timer watchdog_{hub_.loop, [this] { check_waits(); }};
 };

@@ -70,11 +70,14 @@ std::byte* Bounce::Loan::take(Bounce& bounce, std::size_t bytes) {
   data_ = spares.back().data;
   keys_ = spares.back().keys;
   spares.pop_back();
+  bounce.lent_ += std::size_t{1} << rank_;
   return data_;
 }
 
 void Bounce::Loan::give_back() {
-  if (data_ != nullptr) bounce_->spares_[rank_].push_back({std::exchange(data_, nullptr), keys_});
+  if (data_ == nullptr) return;
+  bounce_->spares_[rank_].push_back({std::exchange(data_, nullptr), keys_});
+  bounce_->lent_ -= std::size_t{1} << rank_;
 }
 
 /// Halves are never joined again. No size has more of them than were once in use together.

@@ -2,9 +2,11 @@
 
 #include <array>
 #include <bit>
+#include <optional>
 
 #include "base/mapping.hpp"
 #include "farspan/buffer.hpp"
+#include "farspan/error.hpp"
 #include "transport/rdma/fabric.hpp"
 
 namespace farspan::transport::rdma {
@@ -34,14 +36,15 @@ class Registered {
   /// Whether the NICs' pages are no longer the ones at its addresses, because its owner freed it.
   [[nodiscard]] bool is_stale() const { return doubts_.load(std::memory_order_relaxed) >= kProof; }
   void mark_stale() const { doubts_ = kProof; }
-  /// Bytes that a NIC delivered were not there. A race can look so once, but not twice in a row.
+  /// Bytes that a NIC delivered were not there. A race can look so, but not many times in a row.
   void doubt() const { ++doubts_; }
   void vouch() const {
-    if (doubts_.load(std::memory_order_relaxed) == 1) doubts_ = 0;
+    const unsigned doubts = doubts_.load(std::memory_order_relaxed);
+    if (doubts != 0 && doubts < kProof) doubts_ = 0;
   }
 
  private:
-  static constexpr unsigned kProof = 2;
+  static constexpr unsigned kProof = 4;
 
   [[nodiscard]] const ibv_mr& region(const Nic& nic) const { return *regions_[nic.adapter->index]; }
 
@@ -96,6 +99,8 @@ class Bounce {
 
   explicit Bounce(const Fabric& fabric) : fabric_(fabric) {}
 
+  [[nodiscard]] std::size_t lent_bytes() const { return lent_; }
+
  private:
   struct Piece {
     std::byte* data;
@@ -106,6 +111,7 @@ class Bounce {
 
   const Fabric& fabric_;
   std::deque<Pinned> chunks_;
+  std::size_t lent_ = 0;
   /// By the logarithm of their size. What came back last goes out first, as it may be cached.
   std::array<std::vector<Piece>, std::bit_width(kChunkBytes)> spares_;
 };
@@ -113,7 +119,10 @@ class Bounce {
 /// What a node has granted a client. Thread-safe.
 struct Grant : protocol::RdmaGrant {
   explicit Grant(protocol::RdmaGrant granted) : protocol::RdmaGrant(std::move(granted)) {}
+  explicit Grant(const Error& cause) : refusal(cause) {}
 
+  /// If set, nothing was granted, and reads fail with this.
+  const std::optional<Error> refusal;
   mutable std::atomic<bool> is_revoked{false};
 };
 

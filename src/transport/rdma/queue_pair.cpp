@@ -103,7 +103,8 @@ bool Completions::visit(unsigned patience) {
   return is_busy;
 }
 
-QueuePair::QueuePair(Completions& completions, const Nic& nic, const std::string& gid, Owner& owner)
+QueuePair::QueuePair(Completions& completions, const Nic& nic, const std::string& gid, Owner& owner,
+                     std::optional<std::uint16_t> partition)
     : completions_(completions),
       nic_(nic),
       owner_(&owner),
@@ -130,6 +131,8 @@ QueuePair::QueuePair(Completions& completions, const Nic& nic, const std::string
   ibv_qp_attr start{};
   start.qp_state = IBV_QPS_INIT;
   start.port_num = nic.port;
+  const Nic::Partition membership = nic.partition(partition);
+  start.pkey_index = membership.index;
   start.qp_access_flags = IBV_ACCESS_REMOTE_READ;
   if (const int failure =
           verbs().modify_qp(pair_.get(), &start,
@@ -139,6 +142,7 @@ QueuePair::QueuePair(Completions& completions, const Nic& nic, const std::string
   const ibv_port_attr port = nic.state();
   end_ = {.gid = gid,
           .lid = port.lid,
+          .partition = membership.key,
           .number = pair_->qp_num,
           .first_sequence = static_cast<std::uint32_t>(random_id()) & kSequenceMask,
           .mtu = bytes_of_mtu(port.active_mtu),

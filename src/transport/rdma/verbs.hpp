@@ -17,6 +17,7 @@ namespace farspan::transport::rdma {
   X(query_device, ibv_query_device)                 \
   X(query_port, ibv_query_port)                     \
   X(query_gid, _ibv_query_gid_ex)                   \
+  X(query_pkey, ibv_query_pkey)                     \
   X(alloc_pd, ibv_alloc_pd)                         \
   X(dealloc_pd, ibv_dealloc_pd)                     \
   X(reg_mr, ibv_reg_mr_iova2)                       \

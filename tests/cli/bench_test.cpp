@@ -24,14 +24,14 @@ TEST_F(BenchIo, PathsMeasuresEachNodeByItself) {
     EXPECT_GT(path["p50_us"], 0);
     EXPECT_TRUE(path["expected_gb_per_s"].is_null());
   }
-  EXPECT_EQ(output_of("farspan bench paths --node elsewhere:1 2>&1; echo $?"),
+  EXPECT_EQ(output_of("farspan bench paths --node elsewhere:1 2>&1 || echo $?"),
             "farspan: the pool has no node \"elsewhere:1\"; `farspan status` lists them\n2\n");
   EXPECT_EQ(
       output_of(
           "farspan bench paths --device host --working-set 1TiB | grep -c 'failed: cannot create'"),
       "2\n");
   EXPECT_EQ(
-      output_of("CUDA_VISIBLE_DEVICES= farspan bench paths --gpudirect on 2>/dev/null; echo $?"),
+      output_of("CUDA_VISIBLE_DEVICES= farspan bench paths --gpudirect on 2>/dev/null || echo $?"),
       "1\n");
   EXPECT_TRUE(pool_empties());
 }

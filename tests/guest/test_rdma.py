@@ -10,6 +10,9 @@ import pytest
 
 HERE = Path(__file__).parent
 
+# Each guest has its own limit.
+pytestmark = pytest.mark.timeout(0)
+
 
 @pytest.fixture(scope="module")
 def build(request):

@@ -93,6 +93,7 @@ class EveryTransport : public ::testing::TestWithParam<Transport> {
     options.transport = GetParam();
     if (!options.threads) options.threads = 2;
     if (!options.timeout) options.timeout = 60s;
+    if (!options.hedge && slowdown() != 1) options.hedge = 500ms;
     return farspan::connect(cluster->url(), options);
   }
 

@@ -24,9 +24,10 @@ Shaping::Shaping(std::string interface, const std::string& discipline)
 
 Shaping::~Shaping() { EXPECT_NO_THROW(shell("tc qdisc delete root dev " + interface_)); }
 
-Capture::Capture(const char* interface)
-    : socket_("open a packet socket",
-              [] { return socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, 0); }) {
+Capture::Capture(const char* interface, Transport transport)
+    : transport_(transport), socket_("open a packet socket", [] {
+        return socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+      }) {
   sockaddr_ll address{};
   address.sll_family = AF_PACKET;
   address.sll_protocol = htons(ETH_P_ALL);
@@ -50,7 +51,9 @@ std::vector<Capture::Packet> Capture::take() const {
                  reinterpret_cast<sockaddr*>(&from), &size) < 0) {
       return packets;
     }
-    if (from.sll_protocol == htons(ETH_P_IP) && start.udp.dest == htons(kRocePort)) {
+    const bool is_wanted = transport_ == Transport::tcp ? start.ip.protocol == IPPROTO_TCP
+                                                        : start.udp.dest == htons(kRocePort);
+    if (from.sll_protocol == htons(ETH_P_IP) && is_wanted) {
       packets.push_back({from.sll_pkttype == PACKET_OUTGOING, start.ip.tos});
     }
   }

@@ -20,7 +20,7 @@ class Shaping {
   std::string interface_;
 };
 
-/// The RoCE packets that pass an interface while it exists.
+/// The RoCE or TCP packets that pass an interface while it exists.
 class Capture {
  public:
   struct Packet {
@@ -28,11 +28,12 @@ class Capture {
     std::uint8_t traffic_class = 0;
   };
 
-  explicit Capture(const char* interface);
+  explicit Capture(const char* interface, Transport transport = Transport::rdma);
   /// Those since the last call.
   [[nodiscard]] std::vector<Packet> take() const;
 
  private:
+  Transport transport_;
   Descriptor socket_;
 };
 

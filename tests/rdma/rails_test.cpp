@@ -134,9 +134,11 @@ TEST_F(Rdma, BudgetsHold_PacketsSmallerThanABlockTakeABoundedBufferOnTheNode) {
   const Bytes data = random_bytes(4_MiB + 1, 5);
   {
     std::vector<Region> regions;
+    regions.reserve(4);
     for (int i = 0; i < 4; ++i)
       regions.push_back(connect({.rdma_devices = "client0"}).create_scratch(data.size()));
     std::vector<Transfer> writes;
+    writes.reserve(regions.size());
     for (Region& region : regions) writes.push_back(region.write(0, data, {.background = true}));
     for (const Transfer& write : writes) write.wait();
     for (const Region& region : regions) EXPECT_TRUE(same(read_all(region), data));

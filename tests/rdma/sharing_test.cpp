@@ -19,6 +19,21 @@ TEST_F(Rdma, PacketsInBothDirectionsCarryTheTrafficClass) {
   EXPECT_GT(std::min(seen[0], seen[1]), 4);
 }
 
+TEST_F(Rdma, OnlyRepairIsMarkedAsBackgroundTraffic) {
+  const Capture capture("lo", Transport::tcp);
+  const auto has_seen_background = [&] {
+    const std::vector<Capture::Packet> packets = capture.take();
+    return std::any_of(packets.begin(), packets.end(),
+                       [](auto& each) { return each.traffic_class == 8 << 2; });
+  };
+  Pool pool = connect();
+  filled(pool, random_bytes(16_KiB, 1)).close();
+  cluster->add_node(64_MiB);
+  EXPECT_FALSE(has_seen_background());
+  const std::jthread drain([&] { EXPECT_NO_THROW(pool.drain(cluster->address(0))); });
+  EXPECT_TRUE(eventually(has_seen_background));
+}
+
 TEST_F(Rdma, TheRateCapHoldsForReadsAndWritesTogether) {
   Pool pool = connect({.threads = 2, .rdma_rate = 4_MiB});
   const Clock::time_point start = Clock::now();

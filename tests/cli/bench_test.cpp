@@ -28,8 +28,9 @@ TEST_F(BenchIo, PathsMeasuresEachNodeByItself) {
             "farspan: the pool has no node \"elsewhere:1\"; `farspan status` lists them\n2\n");
   EXPECT_EQ(
       output_of(
-          "farspan bench paths --device host --working-set 1TiB | grep -c 'failed: cannot create'"),
-      "2\n");
+          "farspan bench paths --device host --working-set 1TiB | grep -c 'failed: cannot create' "
+          "|| echo $?"),
+      "2\n1\n");
   EXPECT_EQ(
       output_of("CUDA_VISIBLE_DEVICES= farspan bench paths --gpudirect on 2>/dev/null || echo $?"),
       "1\n");

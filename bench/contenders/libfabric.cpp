@@ -136,7 +136,7 @@ struct Side {
 
 void serve(std::uint64_t working_set, const std::string& provider) {
   if (!find_provider(provider, 0)) return announce("absent");
-  const Mapping memory = huge_private(working_set);
+  const Pages memory = huge_private(working_set);
   Side side(provider, 0);
   const auto registration = make<fid_mr>("register memory", [&](auto out) {
     return fi_mr_reg(side.domain.get(), memory.data(), working_set,

@@ -35,7 +35,7 @@ class Memcpy final : public Contender {
   void wait(unsigned /*slot*/) override {}
 
  private:
-  Mapping memory_;
+  Pages memory_;
   Cell cell_;
 };
 

@@ -154,7 +154,7 @@ class Connection {
   std::string text_;
   std::vector<Value> values_;
   std::vector<iovec> parts_;
-  Mapping inbox_ = huge_private(kHugePageBytes);
+  Pages inbox_ = huge_private(kHugePageBytes);
   std::string_view unread_;
   std::size_t read_ahead_ = 4_KiB;
 };

@@ -70,7 +70,7 @@ class Worker {
 };
 
 [[noreturn]] void serve(std::uint64_t working_set) {
-  const Mapping memory = huge_private(working_set);
+  const Pages memory = huge_private(working_set);
   const Worker worker;
 
   ucp_mem_map_params_t range{};

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "farspan/units.hpp"
 #include "loop/contender.hpp"
 
@@ -51,7 +51,7 @@ class Loop {
 
   Contender& contender_;
   std::uint64_t working_set_;
-  Mapping buffers_;
+  Pages buffers_;
   /// The block that each item of each slot moved last.
   std::vector<std::uint64_t> offsets_;
   std::vector<Duration> latencies_;

@@ -15,7 +15,7 @@ namespace {
 constexpr int kCollapse = 25;  // MADV_COLLAPSE, which glibc names only from 2.37.
 
 /// The kernel may refuse. bench/run reports how much of each process is in huge pages.
-Mapping make_resident(Mapping mapping) {
+Pages make_resident(Pages mapping) {
   for (std::size_t at = 0; at < mapping.size(); at += kHugePageBytes) {
     mapping.data()[at] = std::byte{1};
     madvise(mapping.data() + at, kHugePageBytes, kCollapse);
@@ -31,15 +31,15 @@ constexpr std::uint64_t word_at(std::uint64_t position) {
 
 }  // namespace
 
-Mapping huge_private(std::size_t size) {
-  return make_resident(Mapping::anonymous(round_up(size, kHugePageBytes)));
+Pages huge_private(std::size_t size) {
+  return make_resident(Pages::anonymous(round_up(size, kHugePageBytes)));
 }
 
-Mapping huge_memfd(std::size_t size) {
+Pages huge_memfd(std::size_t size) {
   size = round_up(size, kHugePageBytes);
   const Descriptor file("create a memfd", [] { return memfd_create("bench", MFD_CLOEXEC); });
   if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) fail_errno("size a memfd");
-  return make_resident(Mapping::shared(file.get(), size, true));
+  return make_resident(Pages::shared(file.get(), size, true));
 }
 
 void fill_pattern(std::span<std::byte> bytes, std::uint64_t position) {

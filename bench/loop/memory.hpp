@@ -4,15 +4,15 @@
 #include <cstdint>
 #include <span>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 
 namespace farspan::bench {
 
 /// At least `size` bytes of private memory, resident, in huge pages where the kernel grants them.
-Mapping huge_private(std::size_t size);
+Pages huge_private(std::size_t size);
 
 /// The same, as a shared mapping of a memfd.
-Mapping huge_memfd(std::size_t size);
+Pages huge_memfd(std::size_t size);
 
 /// Writes the part of one endless, non-repeating pattern that begins `position` bytes into it.
 /// The position and the size are multiples of 8.

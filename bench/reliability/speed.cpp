@@ -5,7 +5,7 @@
 #include <cstring>
 #include <random>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "reliability/rig.hpp"
 
 namespace farspan::bench {
@@ -25,7 +25,7 @@ struct Cell {
 
 /// Keeps transfers at random places under way for `time`, and returns GB/s. Afterwards it checks
 /// the last read of each slot.
-double take_turn(Region& region, const Cell& cell, const Mapping& buffers, Duration time,
+double take_turn(Region& region, const Cell& cell, const Pages& buffers, Duration time,
                  std::uint64_t seed) {
   struct Slot {
     Transfer transfer;
@@ -60,7 +60,7 @@ void race(const Scale& scale, const Cell& cell, const Rig& whole, const Rig& bro
   const OpenOptions how{.mode = cell.mode};
   std::array regions{pool.open("none", how), pool.open("2x", how), pool.open("4+2", how),
                      broken_pool.open("4+2", how)};
-  const Mapping buffers = Mapping::anonymous(cell.size * cell.depth);
+  const Pages buffers = Pages::anonymous(cell.size * cell.depth);
   std::memset(buffers.data(), 1, buffers.size());
   // The first touch of a mapped page is a fault.
   for (const Region& region : regions) {

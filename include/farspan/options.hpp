@@ -75,6 +75,10 @@ struct ServeOptions {
   std::optional<std::string> etcd_key{};
   /// A folder that outlives the node. It keeps the pool's identity and the built-in catalog.
   std::optional<std::string> state{};
+  /// A folder on a fast disk, to which cold slabs move when `memory` is full.
+  std::optional<std::string> spill{};
+  /// The bytes of slabs that may lie there, which the node lends on top of `memory`.
+  std::optional<std::uint64_t> spill_size{};
   /// The node's failure domain, if that is not its machine.
   std::optional<std::string> zone{};
   /// "LABEL[,LABEL...]", for CreateOptions::label.

@@ -62,6 +62,12 @@ class FARSPAN_API Pool {
   /// unless it is published first.
   [[nodiscard]] Region create_scratch(std::uint64_t size, const CreateOptions& options = {});
 
+  /// Zeros to read and write, which belong to no region that others could open. Like any anonymous
+  /// memory they take room only once used: a scratch region grows as pages are evicted, and if the
+  /// pool is full then, the access that needed the room ends as SIGBUS. `options.mode` is ignored.
+  [[nodiscard]] Mapping map(std::uint64_t size, const MapOptions& options = {},
+                            const CreateOptions& placement = {});
+
   /// Opening for writing never truncates, and throws ErrorCode::busy against a live writer.
   [[nodiscard]] Region open(std::string_view name, const OpenOptions& options = {});
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "farspan/mapping.hpp"
 #include "farspan/redundancy.hpp"
 #include "farspan/stream.hpp"
 #include "farspan/transfer.hpp"
@@ -22,7 +23,7 @@ struct PublishOptions {
 /// A handle on a byte array in the pool. Several threads may share it.
 ///
 /// A call with wrong arguments throws at once and starts nothing; what goes wrong later is thrown
-/// by Transfer::wait. The handle closes when it and its transfers and streams are destroyed.
+/// by Transfer::wait. The handle closes when it and all that was made from it are destroyed.
 class FARSPAN_API Region {
  public:
   Region(Region&&) noexcept = default;
@@ -56,13 +57,20 @@ class FARSPAN_API Region {
                                  const TransferOptions& options = {});
 
   [[nodiscard]] Stream stream(const StreamOptions& options = {}) const;
+  [[nodiscard]] Cache cache(const CacheOptions& options = {}) const;
+  /// Throws ErrorCode::unsupported, with the fix, where userfaultfd is forbidden.
+  [[nodiscard]] Mapping map(const MapOptions& options = {}) const;
+  /// For writing, if the handle is.
+  [[nodiscard]] Mapping map(std::uint64_t budget) const;
 
   /// Waits for this handle's earlier writes. Throws the first error of any write that has failed
-  /// or been cancelled since the last flush. A stream's chunk counts as a write once it is let go.
+  /// or been cancelled since the last flush. A stream's chunk and a cache's pin count as writes
+  /// once they are let go, and so does all that has been written to a mapping.
   void flush(Deadline deadline = {});
 
   /// Looks the region up again. Afterwards reads see all that was flushed before the call.
-  /// Throws ErrorCode::not_found if the region has been removed.
+  /// Caches and mappings drop the pages that they have not changed; a pinned one goes once it is
+  /// let go. Throws ErrorCode::not_found if the region has been removed.
   void refresh(Deadline deadline = {});
 
   /// Extends a scratch region to `size` bytes. The new bytes are zeros.
@@ -70,11 +78,12 @@ class FARSPAN_API Region {
 
   /// Flushes, then gives a scratch region its name, atomically, and fixes its size. From then on it
   /// stays until it is removed. It throws, and the region remains scratch, if the name is taken, a
-  /// failed write has not been repeated, or a chunk of a stream that writes is still kept.
+  /// failed write has not been repeated, or a chunk or pin for writing is still kept.
   void publish(std::string_view name, const PublishOptions& options = {});
 
   /// Flushes and gives up the lease; a scratch region is freed. Later calls fail. It refuses while
-  /// a chunk of a stream that writes is kept; after any other error the handle is closed.
+  /// a chunk or pin for writing is kept; after any other error the handle is closed. Mappings stay
+  /// usable, and the lease goes with the last of them.
   void close(Deadline deadline = {});
 
  private:

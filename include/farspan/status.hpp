@@ -52,6 +52,9 @@ struct NodeInfo {
   /// It takes no new slabs in either case: it is being drained, or its machine is short of memory.
   bool draining = false;
   bool under_pressure = false;
+  /// How much of `memory_bytes` is its spill disk, and how much of `used_bytes` lies there now.
+  std::uint64_t spill_bytes = 0;
+  std::uint64_t spilled_bytes = 0;
 };
 
 /// What one node holds of one region.

@@ -1,7 +1,9 @@
 #include "base/descriptor.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <mutex>
@@ -15,6 +17,7 @@ namespace {
 struct Registry {
   std::mutex mutex;
   std::vector<bool> owned;  // By descriptor number; guarded by `mutex`.
+  bool is_apart = false;    // Likewise. A child then inherits none of them.
 
   void add(int fd) {
     if (static_cast<std::size_t>(fd) >= owned.size()) owned.resize(fd + 1);
@@ -23,7 +26,7 @@ struct Registry {
 
   void close_all() {
     for (std::size_t fd = 0; fd < owned.size(); ++fd) {
-      if (owned[fd]) close(static_cast<int>(fd));
+      if (owned[fd] && !is_apart) close(static_cast<int>(fd));
     }
     owned.clear();
   }
@@ -73,6 +76,16 @@ void Descriptor::reset() noexcept {
   const std::lock_guard lock(registry().mutex);
   registry().owned[fd] = false;
   close(fd);
+}
+
+void take_descriptors_apart() {
+  constexpr unsigned kUnshare = 2;  // CLOSE_RANGE_UNSHARE, Linux 5.9
+  if (syscall(SYS_close_range, 3, ~0U, kUnshare) != 0) fail_errno("take a descriptor table");
+  const int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) dup2(null, fd);
+  if (fcntl(STDERR_FILENO, F_GETFD) < 0) dup2(null, STDERR_FILENO);
+  const std::lock_guard lock(registry().mutex);
+  registry().is_apart = true;
 }
 
 Bell::Bell() : fd_("make an eventfd", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }) {}

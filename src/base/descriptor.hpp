@@ -32,6 +32,11 @@ class Descriptor {
   Birthplace birthplace_;
 };
 
+/// Gives the calling thread, and those that it starts, a descriptor table of their own, which holds
+/// only standard error. The rest of the process can then neither close nor collide with theirs.
+/// Every Descriptor of the process must be used on these threads alone.
+void take_descriptors_apart();
+
 /// An eventfd: readable from `ring` until `clear`.
 class Bell {
  public:

@@ -18,13 +18,18 @@ constexpr std::size_t kReadWindow = 16_MiB;
 constexpr std::size_t kWriteWindow = 8_MiB;
 constexpr std::size_t kDecodeWindow = 4_MiB;
 
+Lane& choose_lane(Pool& pool, const Terms& terms) {
+  if (terms.lane != nullptr) return *terms.lane;
+  return terms.in_background ? pool.next_lane() : pool.home_lane();
+}
+
 }  // namespace
 
 Operation::Operation(Region& region, std::span<const Item> items, std::uint64_t bytes, Terms terms)
     : region_(region),
       terms_(std::move(terms)),
       bytes_(bytes),
-      home_(*this, terms_.in_background ? region.pool().next_lane() : region.pool().home_lane()) {
+      home_(*this, choose_lane(region.pool(), terms_)) {
   if (items.size() == 1) {
     only_item_ = items.front();
     items_ = {&only_item_, 1};
@@ -32,6 +37,7 @@ Operation::Operation(Region& region, std::span<const Item> items, std::uint64_t 
     many_items_.assign(items.begin(), items.end());
     items_ = many_items_;
   }
+  if (terms_.lane != nullptr) return;
   Pool& pool = region.pool();
   const std::uint64_t lanes = std::min<std::uint64_t>(pool.lane_count(), bytes / kBytesPerLane);
   for (std::size_t i = 1; i < lanes; ++i) {

@@ -29,6 +29,8 @@ struct Terms {
   /// Leaves all the work to the lanes' threads, because the caller's core is for computing.
   bool in_background = false;
   Priority priority = Priority::demand;
+  /// Keeps it to this one lane.
+  Lane* lane = nullptr;
   /// Called on a lane just before it is done. It must not block.
   std::function<void()> on_ending{};
 };

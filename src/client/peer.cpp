@@ -107,7 +107,7 @@ Peer::Peer(transport::Endpoint endpoint, Transport transport, std::string reason
       transport_(transport),
       reason_(std::move(reason)),
       settings_(settings),
-      ways_(*settings.threads) {
+      ways_(2 * *settings.threads) {
   if (fabric != nullptr) board_.emplace(*fabric, name(), ways_.size());
 }
 
@@ -171,9 +171,9 @@ transport::Link& Peer::link(Lane& lane) {
 std::shared_future<void> Peer::connect_rails(Pool& pool) {
   std::call_once(connects_, [&] {
     const auto all = std::make_shared<std::promise<void>>();
-    const auto left = std::make_shared<std::atomic<std::size_t>>(ways_.size());
+    const auto left = std::make_shared<std::atomic<std::size_t>>(pool.lane_count());
     connected_ = all->get_future();
-    for (std::size_t i = 0; i < ways_.size(); ++i) {
+    for (std::size_t i = 0; i < pool.lane_count(); ++i) {
       pool.lane(i).loop().post([this, &lane = pool.lane(i), all, left] {
         way(lane).rails->connect([all, left](const Error* /*error*/) {
           if (--*left == 0) all->set_value();

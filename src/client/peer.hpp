@@ -65,7 +65,8 @@ class Peer {
   /// On that lane only.
   transport::Link& link(Lane& lane);
 
-  /// Has every lane connect its rails, once. The future is ready when each has one, or has failed.
+  /// Has the lanes connect their rails, once; those for faults do so on first use. The future is
+  /// ready when each has one, or has failed.
   std::shared_future<void> connect_rails(Pool& pool);
 
   /// Asks for a window or grant, unless the slab has one or its transport has none. The future, if
@@ -103,7 +104,7 @@ class Peer {
   std::optional<transport::rdma::Board> board_;
   std::once_flag connects_;
   std::shared_future<void> connected_;
-  std::vector<Way> ways_;  // By lane.
+  std::vector<Way> ways_;  // By lane, those for faults too.
   // On the first lane only.
   std::list<MapRequest> map_requests_;
   std::vector<std::weak_ptr<transport::Window>> windows_;

@@ -20,14 +20,24 @@ Pool::Pool(ClientSettings settings, std::vector<transport::Endpoint> nodes,
          "node {} offers no shared memory: {}; use the transport tcp or auto",
          session_.contact().address, kNotLocal);
   }
+  lanes_.resize(2 * lane_count());
   for (std::size_t i = 0; i < lane_count(); ++i)
-    lanes_.push_back(std::make_unique<Lane>(i, settings_, network_));
+    lanes_[i] = std::make_unique<Lane>(i, settings_, network_);
+}
+
+void Pool::start_fault_lanes() {
+  const std::lock_guard lock(mutex_);
+  for (std::size_t i = lane_count(); i < lanes_.size(); ++i) {
+    if (!lanes_[i]) lanes_[i] = std::make_unique<Lane>(i, settings_, network_);
+  }
 }
 
 Pool::~Pool() {
   session_.interrupt();
   reviser_.stop();
-  for (const auto& lane : lanes_) lane->loop().stop();
+  for (const auto& lane : lanes_) {
+    if (lane) lane->loop().stop();
+  }
   network_.stop();
 }
 

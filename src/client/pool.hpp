@@ -35,6 +35,13 @@ class Pool {
   /// Each in turn.
   [[nodiscard]] Lane& next_lane() { return lane(turn_++ % lane_count()); }
 
+  /// Mappings have as many lanes again, which follow the others. A lane that met an absent page in
+  /// a caller's buffer would otherwise wait for itself.
+  void start_fault_lanes();
+  [[nodiscard]] Lane& fault_lane(std::size_t turn) {
+    return lane(lane_count() + turn % lane_count());
+  }
+
   /// Chooses the transport when it first meets the node. If its name cannot be resolved this
   /// throws, unless `is_dispensable`: then each request to the peer fails instead.
   Peer& peer(const protocol::NodeRef& node, bool is_dispensable);
@@ -50,7 +57,7 @@ class Pool {
   Registry registry_;
   Session session_;
   const Birthplace birthplace_;
-  std::vector<std::unique_ptr<Lane>> lanes_;
+  std::vector<std::unique_ptr<Lane>> lanes_;  // Null until they are started.
   std::atomic<std::size_t> turn_{0};
 
   mutable std::mutex mutex_;

@@ -87,7 +87,9 @@ Region::Region(std::shared_ptr<Pool> pool, const RegionReply& opened, std::uint6
       atlas_(std::make_shared<Atlas>(*pool_, opened, lease)),
       writes_(opened.region.redundancy) {}
 
-Region::~Region() {
+Region::~Region() { release_quietly(); }
+
+void Region::release_quietly() noexcept {
   try {
     release(courtesy(*pool_));
   } catch (const std::exception& error) {
@@ -127,6 +129,27 @@ void Region::refresh(Deadline deadline) {
   check_access(false);
   with_context([&] { return "cannot refresh " + describe(); },
                [&] { update(Type::revise, {}, deadline); });
+  const std::lock_guard lock(lodgers_mutex_);
+  for (const auto& [lodger, keeps_open] : lodgers_) lodger->drop_clean();
+}
+
+void Region::move_in(Lodger& lodger, bool keeps_open) {
+  const std::lock_guard lock(lodgers_mutex_);
+  check_access(false);
+  lodgers_.emplace(&lodger, keeps_open);
+}
+
+bool Region::is_kept_open() const {
+  return std::any_of(lodgers_.begin(), lodgers_.end(), [](auto& each) { return each.second; });
+}
+
+void Region::move_out(Lodger& lodger) noexcept {
+  {
+    const std::lock_guard lock(lodgers_mutex_);
+    lodgers_.erase(&lodger);
+    if (is_kept_open() || !std::exchange(owes_release_, false)) return;
+  }
+  release_quietly();
 }
 
 void Region::grow(std::uint64_t size, Deadline deadline) {
@@ -163,13 +186,17 @@ void Region::check_silence(Clock::time_point since) const {
 void Region::check_no_open_chunks() const {
   if (const int count = open_chunks_; count != 0) {
     fail(ErrorCode::invalid_argument,
-         "{} chunks of streams that write are still kept, so their changes are not in it; let them "
+         "{} chunks or pins for writing are still kept, so their changes are not in it; let them "
          "go first",
          count);
   }
 }
 
 void Region::flush(Deadline deadline) {
+  {
+    const std::lock_guard lock(lodgers_mutex_);
+    for (const auto& [lodger, keeps_open] : lodgers_) lodger->start_write_backs();
+  }
   const std::uint64_t latest = writes_.latest();
   const Clock::time_point start = Clock::now();
   while (const auto write = writes_.oldest(latest)) {
@@ -200,6 +227,10 @@ void Region::close(Deadline deadline) {
   };
   attempt([&] { flush(deadline); });
   attempt([&] {
+    {
+      const std::lock_guard lock(lodgers_mutex_);
+      if ((owes_release_ = is_kept_open())) return;
+    }
     with_context([&] { return "cannot close " + describe(); }, [&] { release(deadline); });
   });
   if (failure) throw Error(*failure);

@@ -6,6 +6,18 @@
 
 namespace farspan::client {
 
+/// Holds pages of a region for a while, as a cache or a mapping does. Thread-safe.
+class Lodger {
+ public:
+  /// Starts to write back all that has changed.
+  virtual void start_write_backs() = 0;
+  /// From now on, reads fetch afresh what has not been changed here.
+  virtual void drop_clean() = 0;
+
+ protected:
+  ~Lodger() = default;
+};
+
 /// An open region: its layout, its lease if it has one, and its unfinished writes. Thread-safe.
 /// Whoever starts an operation keeps the region alive until that is done.
 class Region {
@@ -43,8 +55,14 @@ class Region {
   /// Throws timed_out if one of its nodes has been silent for the timeout since then.
   void check_silence(Clock::time_point since) const;
 
-  /// Counts the chunks that streams have delivered for writing and not yet got back.
+  /// Counts the chunks and pins that have been delivered for writing and not yet got back.
   void count_open_chunks(int change) { open_chunks_ += change; }
+
+  /// It takes part in `flush` and `refresh` until it moves out. One that `keeps_open` also delays
+  /// what `close` gives up until then.
+  void move_in(Lodger& lodger, bool keeps_open);
+  void move_out(Lodger& lodger) noexcept;
+  [[nodiscard]] bool is_writable() const { return lease_ != 0; }
 
   /// Starts a transfer of items that have passed `check_range`; it may reorder them. Returns null
   /// if the transfer has succeeded already.
@@ -69,6 +87,8 @@ class Region {
   void update(protocol::Type type, protocol::RegionRequest request, Deadline deadline);
   void adopt(const protocol::RegionRecord& record, Deadline deadline);
   void release(Deadline deadline);
+  void release_quietly() noexcept;
+  [[nodiscard]] bool is_kept_open() const;
 
   const std::shared_ptr<Pool> pool_;
   const std::uint64_t id_;
@@ -78,6 +98,10 @@ class Region {
   const std::shared_ptr<Atlas> atlas_;
   WriteOrder writes_;
   std::atomic<int> open_chunks_{0};
+
+  std::mutex lodgers_mutex_;         // Held through calls to them.
+  std::map<Lodger*, bool> lodgers_;  // Whether each keeps it open; guarded by `lodgers_mutex_`.
+  bool owes_release_ = false;        // Likewise.
 
   mutable std::mutex name_mutex_;
   std::string name_;  // Guarded by `name_mutex_`.

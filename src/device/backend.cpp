@@ -1,11 +1,15 @@
 #include "device/backend.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 
 #include "base/fail.hpp"
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "device/cuda_backend.hpp"
+#include "device/host_shown.hpp"
+#include "topology/numa.hpp"
 
 namespace farspan::device {
 namespace {
@@ -13,12 +17,12 @@ namespace {
 class HostMemory final : public Memory {
  public:
   explicit HostMemory(std::size_t size)
-      : mapping_(Mapping::anonymous(std::max<std::size_t>(size, 1))) {}
+      : mapping_(Pages::anonymous(std::max<std::size_t>(size, 1))) {}
 
   [[nodiscard]] std::byte* data() const override { return mapping_.data(); }
 
  private:
-  Mapping mapping_;
+  Pages mapping_;
 };
 
 /// Its copies have finished when `copy` returns.
@@ -34,12 +38,40 @@ class HostCopier final : public Copier {
   std::uint64_t marks_ = 0;
 };
 
+class HostMover final : public Mover {
+ public:
+  void move(Device /*to*/, void* destination, Device /*from*/, const void* source,
+            std::size_t size) override {
+    std::memcpy(destination, source, size);
+  }
+  void finish() override {}
+};
+
 class HostBackend final : public Backend {
  public:
   std::unique_ptr<Memory> allocate(std::size_t size) override {
     return std::make_unique<HostMemory>(size);
   }
   std::unique_ptr<Memory> allocate_staging(std::size_t size) override { return allocate(size); }
+  std::unique_ptr<Memory> allocate_pinned(std::size_t size, std::optional<unsigned> node) override {
+    auto memory = allocate(size);
+    if (node && !topology::prefer_node(memory->data(), size, *node)) {
+      fail(ErrorCode::unsupported,
+           "cannot use NUMA node {}: mbind fails ({}); a container needs CAP_SYS_NICE, and that "
+           "node in its cpuset",
+           *node, errno_text());
+    }
+    return memory;
+  }
+  std::size_t granularity() override { return sysconf(_SC_PAGESIZE); }
+  std::unique_ptr<ShownMemory> allocate_shown(std::size_t frames, std::size_t frame_bytes,
+                                              std::uint64_t range_bytes) override {
+    return allocate_host_shown(frames, frame_bytes, range_bytes);
+  }
+  std::unique_ptr<Memory> allocate_on_peer(Device peer, std::size_t /*size*/) override {
+    fail(ErrorCode::unsupported, "only a GPU has peers, and {} is none of the host's", peer.name());
+  }
+  std::unique_ptr<Mover> make_mover() override { return std::make_unique<HostMover>(); }
   std::unique_ptr<Copier> make_copier(Direction /*direction*/) override {
     return std::make_unique<HostCopier>();
   }

@@ -24,6 +24,18 @@ class Memory {
   [[nodiscard]] virtual std::byte* data() const = 0;
 };
 
+/// Frames of one size, each of which can also be shown at a second address, within one range that
+/// may be far larger than they are. One thread at a time.
+class ShownMemory : public Memory {
+ public:
+  /// Only what is shown may be touched.
+  [[nodiscard]] virtual std::byte* range() const = 0;
+  /// `offset` is a multiple of the frames' size, where nothing is shown.
+  virtual void show(std::size_t frame, std::uint64_t offset) = 0;
+  /// Whatever uses the frame there must have finished. This may wait for the driver.
+  virtual void hide(std::uint64_t offset) = 0;
+};
+
 /// A point in a queue. Thread-safe.
 class Event {
  public:
@@ -62,6 +74,18 @@ class Summer : public Copier {
                    std::uint32_t* sums) = 0;
 };
 
+/// Copies between any two of a device's memory, its peers' and pinned host memory, on a stream of
+/// its own. One thread at a time.
+class Mover {
+ public:
+  virtual ~Mover() = default;
+  /// Starts a copy, which follows the earlier ones. If this throws, none is running.
+  virtual void move(Device to, void* destination, Device from, const void* source,
+                    std::size_t size) = 0;
+  /// Waits for the copies so far. If this throws, none is running and their outcome is unknown.
+  virtual void finish() = 0;
+};
+
 /// Device memory, as a NIC is to register it.
 struct Exposure {
   Buffer pages;                ///< The buffer, widened to whole host pages.
@@ -81,6 +105,18 @@ class Backend {
   /// Host memory of this size, to the page, that a Copier can use without blocking. It lies on
   /// the device's NUMA node.
   [[nodiscard]] virtual std::unique_ptr<Memory> allocate_staging(std::size_t size) = 0;
+  /// Like staging, on that NUMA node if one is given, but given back to the system at the end,
+  /// which waits for the whole device.
+  [[nodiscard]] virtual std::unique_ptr<Memory> allocate_pinned(
+      std::size_t size, std::optional<unsigned> numa_node) = 0;
+  /// What the size of a frame that can be shown is a multiple of.
+  [[nodiscard]] virtual std::size_t granularity() = 0;
+  [[nodiscard]] virtual std::unique_ptr<ShownMemory> allocate_shown(std::size_t frames,
+                                                                    std::size_t frame_bytes,
+                                                                    std::uint64_t range_bytes) = 0;
+  /// Memory of `peer` that this device reaches directly. Throws unsupported if it cannot.
+  [[nodiscard]] virtual std::unique_ptr<Memory> allocate_on_peer(Device peer, std::size_t size) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Mover> make_mover() = 0;
   [[nodiscard]] virtual std::unique_ptr<Copier> make_copier(Direction direction) = 0;
   /// An event behind the work that is in `queue` now. Null on the host, which has no queues.
   [[nodiscard]] virtual std::unique_ptr<Event> record(Queue queue) = 0;

@@ -6,6 +6,7 @@
 #include "device/cuda_exposure.hpp"
 #include "device/cuda_memory.hpp"
 #include "device/cuda_ordering.hpp"
+#include "device/cuda_shown.hpp"
 #include "device/cuda_sum.hpp"
 #include "topology/numa.hpp"
 
@@ -24,11 +25,23 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] std::optional<unsigned> numa_node() const override { return numa_node_; }
   std::unique_ptr<Memory> allocate(std::size_t size) override {
-    return allocate_cuda_frames(ordinal_, size);
+    return allocate_cuda_frames(ordinal_, size, ordinal_);
   }
   std::unique_ptr<Memory> allocate_staging(std::size_t size) override {
     return allocate_cuda_staging(ordinal_, size, numa_node_);
   }
+  std::unique_ptr<Memory> allocate_pinned(std::size_t size, std::optional<unsigned> node) override {
+    return allocate_cuda_pinned(ordinal_, size, node);
+  }
+  std::size_t granularity() override { return cuda_granularity(ordinal_); }
+  std::unique_ptr<ShownMemory> allocate_shown(std::size_t frames, std::size_t frame_bytes,
+                                              std::uint64_t range_bytes) override {
+    return allocate_cuda_shown(ordinal_, frames, frame_bytes, range_bytes);
+  }
+  std::unique_ptr<Memory> allocate_on_peer(Device peer, std::size_t size) override {
+    return allocate_cuda_frames(peer.ordinal(), size, ordinal_);
+  }
+  std::unique_ptr<Mover> make_mover() override { return make_cuda_mover(ordinal_); }
   std::unique_ptr<Copier> make_copier(Direction direction) override {
     return make_cuda_copier(ordinal_, direction, events_);
   }

@@ -9,7 +9,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "base/units.hpp"
 #include "device/cuda_driver.hpp"
 #include "topology/numa.hpp"
@@ -35,7 +35,7 @@ class Frames final : public Memory {
   }
 
   /// Apart from the constructor, so that the destructor undoes a failure.
-  void map(std::size_t size, const cuda::AllocationProperties& properties) {
+  void map(std::size_t size, const cuda::AllocationProperties& properties, int user) {
     const auto& driver = cuda::driver();
     cuda::Address address = 0;
     cuda::check(driver.mem_address_reserve(&address, size, 0, 0, 0), "reserve device addresses");
@@ -47,8 +47,9 @@ class Frames final : public Memory {
     mapped_ = result == Result::success;
     driver.mem_release(handle);  // The mapping keeps the memory.
     cuda::check(result, "map device memory");
-    const cuda::Access access{.location = properties.location};
-    cuda::check(driver.mem_set_access(address, size, &access, 1), "enable device memory");
+    const std::array<cuda::Access, 2> access{{{properties.location}, {{.id = user}}}};
+    cuda::check(driver.mem_set_access(address, size, access.data(), user == ordinal_ ? 1 : 2),
+                "enable device memory");
   }
 
   [[nodiscard]] std::byte* data() const override { return cuda::pointer(address_); }
@@ -60,16 +61,8 @@ class Frames final : public Memory {
   bool mapped_ = false;
 };
 
-[[noreturn]] void fail_for_lack_of_memory(int ordinal, std::size_t size) {
-  std::size_t free = 0;
-  std::size_t total = 0;
-  cuda::check(cuda::driver().mem_get_info(&free, &total), "read the device's free memory");
-  fail(ErrorCode::no_space, "cannot allocate {} on cuda:{}: it has {} of {} free; lower the budget",
-       format_size(size), ordinal, format_size(free), format_size(total));
-}
-
 struct Pinned {
-  Mapping mapping;
+  Pages mapping;
   std::optional<unsigned> numa_node;
 };
 
@@ -88,8 +81,7 @@ class Staging final : public Memory {
   Staging(int ordinal, std::size_t size, std::optional<unsigned> numa_node) : ordinal_(ordinal) {
     const cuda::ContextScope scope(ordinal);
     if (take_spare(size, numa_node)) return;
-    const Mapping& mapping =
-        held_.emplace_back(Pinned{Mapping::anonymous(size), numa_node}).mapping;
+    const Pages& mapping = held_.emplace_back(Pinned{Pages::anonymous(size), numa_node}).mapping;
     if (numa_node && !topology::prefer_node(mapping.data(), size, *numa_node)) {
       log::info("staging for cuda:{} may lie off its NUMA node {}: mbind fails ({})", ordinal,
                 *numa_node, errno_text());
@@ -132,6 +124,44 @@ class Staging final : public Memory {
   int ordinal_;
   std::list<Pinned> held_;  // One element, which moves between lists without allocating.
 };
+
+class OwnPinned final : public Memory {
+ public:
+  OwnPinned(int ordinal, std::size_t size, std::optional<unsigned> numa_node)
+      : ordinal_(ordinal), memory_(backend({}).allocate_pinned(size, numa_node)) {
+    const cuda::ContextScope scope(ordinal);
+    madvise(data(), size, MADV_DONTFORK);
+    cuda::check(cuda::driver().mem_host_register(data(), size, cuda::kHostRegisterPortable),
+                fmt::format("pin {} of host memory", format_size(size)));
+  }
+  OwnPinned(const OwnPinned&) = delete;
+  OwnPinned& operator=(const OwnPinned&) = delete;
+
+  ~OwnPinned() override {
+    cuda::clean_up(ordinal_,
+                   [&](const cuda::Driver& driver) { driver.mem_host_unregister(data()); });
+  }
+
+  [[nodiscard]] std::byte* data() const override { return memory_->data(); }
+
+ private:
+  int ordinal_;
+  std::unique_ptr<Memory> memory_;
+};
+
+void check_peer_access(int ordinal, int peer) {
+  const auto& driver = cuda::driver();
+  std::array<int, 2> devices{};
+  cuda::check(driver.device_get(&devices[0], ordinal), "find a device");
+  cuda::check(driver.device_get(&devices[1], peer), "find a device");
+  int can = 0;
+  cuda::check(driver.can_access_peer(&can, devices[0], devices[1]), "ask for peer access");
+  if (can == 0) {
+    fail(ErrorCode::unsupported,
+         "cuda:{} has no peer access to cuda:{}; `farspan topo` shows which GPUs have", ordinal,
+         peer);
+  }
+}
 
 class ReadOnlyPin final : public Memory {
  public:
@@ -197,9 +227,16 @@ struct Pointer {
 
 }  // namespace
 
-std::unique_ptr<Memory> allocate_cuda_frames(int ordinal, std::size_t size) {
+void fail_for_lack_of_cuda_memory(int ordinal, std::size_t size) {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  cuda::check(cuda::driver().mem_get_info(&free, &total), "read the device's free memory");
+  fail(ErrorCode::no_space, "cannot allocate {} on cuda:{}: it has {} of {} free; lower the budget",
+       format_size(size), ordinal, format_size(free), format_size(total));
+}
+
+cuda::AllocationProperties cuda_frame_properties(int ordinal) {
   using Attribute = cuda::DeviceAttribute;
-  const cuda::ContextScope scope(ordinal);
   if (cuda::device_attribute(ordinal, Attribute::virtual_memory_supported) == 0) {
     fail(ErrorCode::device, "cuda:{} lacks virtual memory management, which frames need", ordinal);
   }
@@ -207,19 +244,38 @@ std::unique_ptr<Memory> allocate_cuda_frames(int ordinal, std::size_t size) {
   if (cuda::device_attribute(ordinal, Attribute::rdma_with_virtual_memory_supported) != 0) {
     properties.rdma_capable = 1;
   }
+  return properties;
+}
+
+std::size_t cuda_granularity(int ordinal) {
+  const cuda::ContextScope scope(ordinal);
+  const cuda::AllocationProperties properties = cuda_frame_properties(ordinal);
   std::size_t page = 0;
   cuda::check(cuda::driver().mem_get_granularity(&page, &properties, cuda::Granularity::minimum),
               "read the device's page size");
+  return page;
+}
+
+std::unique_ptr<Memory> allocate_cuda_frames(int ordinal, std::size_t size, int user) {
+  const cuda::ContextScope scope(ordinal);
+  if (user != ordinal) check_peer_access(user, ordinal);
+  const std::size_t page = std::max(cuda_granularity(ordinal), cuda_granularity(user));
   // Reserving an absurd range would fail too, but as an invalid value.
-  if (size > 16_TiB) fail_for_lack_of_memory(ordinal, size);
+  if (size > 16_TiB) fail_for_lack_of_cuda_memory(ordinal, size);
   try {
     auto frames = std::make_unique<Frames>(ordinal);
-    frames->map(round_up(std::max<std::size_t>(size, 1), page), properties);
+    frames->map(round_up(std::max<std::size_t>(size, 1), page), cuda_frame_properties(ordinal),
+                user);
     return frames;
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::no_space) fail_for_lack_of_memory(ordinal, size);
+    if (error.code() == ErrorCode::no_space) fail_for_lack_of_cuda_memory(ordinal, size);
     throw;
   }
+}
+
+std::unique_ptr<Memory> allocate_cuda_pinned(int ordinal, std::size_t size,
+                                             std::optional<unsigned> numa_node) {
+  return std::make_unique<OwnPinned>(ordinal, size, numa_node);
 }
 
 std::unique_ptr<Memory> allocate_cuda_staging(int ordinal, std::size_t size,

@@ -1,6 +1,7 @@
 #include "device/cuda_ordering.hpp"
 
 #include <atomic>
+#include <cstring>
 #include <deque>
 
 #include "base/fail.hpp"
@@ -164,7 +165,45 @@ class CudaSummer final : public Summer {
   CudaCopier copier_;
 };
 
+/// Peers' memory is mapped for this device, so a copy on its stream reaches all of them.
+class CudaMover final : public Mover {
+ public:
+  explicit CudaMover(int ordinal) : ordinal_(ordinal), stream_(ordinal) {}
+
+  void move(Device to, void* destination, Device from, const void* source,
+            std::size_t size) override {
+    if (to.is_host() && from.is_host()) {
+      finish();
+      std::memcpy(destination, source, size);
+      return;
+    }
+    const cuda::ContextScope scope(ordinal_);
+    const auto& driver = cuda::driver();
+    const cuda::Address target = cuda::address(destination);
+    const cuda::Address origin = cuda::address(source);
+    Result result = Result::success;
+    if (from.is_host()) {
+      result = driver.memcpy_to_device_async(target, source, size, stream_.get());
+    } else if (to.is_host()) {
+      result = driver.memcpy_to_host_async(destination, origin, size, stream_.get());
+    } else {
+      result = driver.memcpy_on_device_async(target, origin, size, stream_.get());
+    }
+    if (result == Result::success) return;
+    driver.stream_synchronize(stream_.get());
+    cuda::check(result, fmt::format("copy from {} to {}", from.name(), to.name()));
+  }
+
+  void finish() override { stream_.synchronize(); }
+
+ private:
+  int ordinal_;
+  cuda::OwnedStream stream_;
+};
+
 }  // namespace
+
+std::unique_ptr<Mover> make_cuda_mover(int ordinal) { return std::make_unique<CudaMover>(ordinal); }
 
 std::unique_ptr<Copier> make_cuda_copier(int ordinal, Direction direction, CudaEvents& events) {
   return std::make_unique<CudaCopier>(ordinal, direction, events, cuda::Priority::normal);

@@ -30,6 +30,7 @@ class CudaEvents {
 };
 
 std::unique_ptr<Copier> make_cuda_copier(int ordinal, Direction direction, CudaEvents& events);
+std::unique_ptr<Mover> make_cuda_mover(int ordinal);
 /// `kernel` is loaded, and outlives the result.
 std::unique_ptr<Summer> make_cuda_summer(int ordinal, const CudaSumKernel& kernel,
                                          CudaEvents& events);

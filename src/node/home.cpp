@@ -1,7 +1,7 @@
 #include "node/home.hpp"
 
 #include "base/fail.hpp"
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "topology/numa.hpp"
 #include "topology/words.hpp"
 
@@ -15,7 +15,7 @@ std::optional<std::string> obstacle(unsigned node) {
     return nodes.empty() ? "the kernel shows no NUMA nodes"
                          : "the nodes with memory are " + topology::format_ranges(nodes);
   }
-  const Mapping probe = Mapping::anonymous(1);
+  const Pages probe = Pages::anonymous(1);
   if (topology::prefer_node(probe.data(), probe.size(), node)) return std::nullopt;
   return fmt::format(
       "mbind fails ({}); a container needs CAP_SYS_NICE, and that node in its cpuset",

@@ -29,7 +29,7 @@ constexpr std::size_t kStepBytes = 32_MiB;
 constexpr std::size_t kStreamingBytes = 64_KiB;
 
 /// Makes a stretch of the file real memory, so that touching it can never raise SIGBUS.
-void commit(int file, const Mapping& memory, std::size_t from, std::size_t size) {
+void commit(int file, const Pages& memory, std::size_t from, std::size_t size) {
   // Few systems give shared memory huge pages unasked. Collapsing needs one small page in each.
   const std::size_t huge = size / kHugePageBytes * kHugePageBytes;
   for (std::size_t at = 0; at < huge; at += kHugePageBytes) {
@@ -75,7 +75,7 @@ Slab::Slab(const protocol::SlabOrder& order, Start start, const Site& site,
       fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     fail_errno("size a slab's memfd");
   }
-  memory_ = Mapping::shared(fd, size, true);
+  memory_ = Pages::shared(fd, size, true);
   // The policy belongs to the file, so it also holds for pages that do not come by this mapping.
   if (site.numa_node) topology::prefer_node(memory_.data(), size, *site.numa_node);
   for (std::size_t at = 0; at < size; at += kStepBytes) {

@@ -9,7 +9,7 @@
 #include <shared_mutex>
 
 #include "base/descriptor.hpp"
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "protocol/messages.hpp"
 #include "transport/rdma/memory.hpp"
 
@@ -174,7 +174,7 @@ class Slab {
   std::atomic<std::uint32_t> written_epoch_{0};
   std::atomic<bool> is_filled_;
   std::atomic<std::uint64_t> heat_{kHeatOfUse};
-  Mapping memory_;
+  Pages memory_;
   Descriptor file_;
   std::array<Latch, 16> latches_;  // By group, modulo their number.
 

@@ -1,1 +1,3 @@
-farspan_layer(paging SOURCES frame_pool.cpp stream.cpp USES farspan_client)
+farspan_layer(paging
+  SOURCES eviction.cpp frame_pool.cpp prefetcher.cpp replay.cpp stream.cpp strides.cpp
+  USES farspan_client)

@@ -20,7 +20,7 @@ Window::Window(const Reply& reply)
       static_cast<std::size_t>(facts.st_size) < size) {
     fail(ErrorCode::protocol, "a node passed shared memory that is too short or not sealed");
   }
-  mapping_ = Mapping::shared(fd, size, false);
+  mapping_ = Pages::shared(fd, size, false);
 }
 
 bool Window::read_trailers(const codec::Piece& piece, std::size_t blocks) const {

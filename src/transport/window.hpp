@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "codec/stripes.hpp"
 #include "farspan/buffer.hpp"
 #include "transport/link.hpp"
@@ -50,7 +50,7 @@ class Window {
   }
 
   std::size_t blocks_;
-  Mapping mapping_;
+  Pages mapping_;
   std::atomic<bool> is_open_{true};
 };
 

@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "base/units.hpp"
 #include "cuda_double/gpu_support.hpp"
 #include "device/segments.hpp"
@@ -132,15 +132,15 @@ TEST_F(CudaMemory, HostMemoryHasNoAllocationId) {
 }
 
 /// As a client sees a node's memory.
-Mapping read_only_mapping(const Bytes& bytes) {
+Pages read_only_mapping(const Bytes& bytes) {
   const Descriptor file("make a file", [] { return memfd_create("test", MFD_CLOEXEC); });
   EXPECT_EQ(write(file.get(), bytes.data(), bytes.size()), static_cast<ssize_t>(bytes.size()));
-  return Mapping::shared(file.get(), bytes.size(), false);
+  return Pages::shared(file.get(), bytes.size(), false);
 }
 
 TEST_F(CudaMemory, EveryDeviceCopiesFromAReadOnlyPin) {
   const Bytes bytes = random_bytes(1_MiB, 1);
-  const Mapping mapping = read_only_mapping(bytes);
+  const Pages mapping = read_only_mapping(bytes);
   if (cuda::optional_attribute(0, cuda::DeviceAttribute::read_only_host_register_supported) == 0) {
     EXPECT_ERROR(unsupported, "cannot pin read-only", gpu().pin_read_only(mapping));
     return;
@@ -176,7 +176,7 @@ TEST_F(CudaMemoryOnDouble, AllocationIdChangesWhenAnAddressComesBack) {
 }
 
 TEST_F(CudaMemoryOnDouble, ReadOnlyPinEndsWithItsOwner) {
-  const Mapping mapping = read_only_mapping(Bytes(64_KiB));
+  const Pages mapping = read_only_mapping(Bytes(64_KiB));
   const std::uint64_t before = cuda_double().pinned_bytes();
   auto pin = gpu().pin_read_only(mapping);
   EXPECT_EQ(cuda_double().pinned_bytes(), before + 64_KiB);
@@ -185,7 +185,7 @@ TEST_F(CudaMemoryOnDouble, ReadOnlyPinEndsWithItsOwner) {
 }
 
 TEST_F(CudaMemoryOnDouble, ReadOnlyPinIsRefusedWithTheCause) {
-  const Mapping mapping = read_only_mapping(Bytes(64_KiB));
+  const Pages mapping = read_only_mapping(Bytes(64_KiB));
   EXPECT_ERROR(unsupported, "cuda:1 or its driver",
                device::backend("cuda:1").pin_read_only(mapping));
   EXPECT_ERROR(invalid_argument, "not a mapping", gpu().pin_read_only({mapping.data() + 1, 1}));

@@ -105,7 +105,7 @@ SharedBoard::SharedBoard(const std::string& path)
                             : open(path.c_str(), O_RDWR | O_CLOEXEC);
       }) {
   if (ftruncate(file_.get(), sizeof(Board)) != 0) fail_errno("size the board");
-  memory_ = Mapping::shared(file_.get(), sizeof(Board), true);
+  memory_ = Pages::shared(file_.get(), sizeof(Board), true);
 }
 
 std::string SharedBoard::path() const {

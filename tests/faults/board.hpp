@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "base/descriptor.hpp"
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "farspan/error.hpp"
 #include "faults/journal.hpp"
 #include "faults/scenario.hpp"
@@ -144,7 +144,7 @@ class SharedBoard {
 
  private:
   Descriptor file_;
-  Mapping memory_;
+  Pages memory_;
 };
 
 }  // namespace farspan::faults

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "faults/pattern.hpp"
 
 namespace farspan::faults {
@@ -30,7 +30,7 @@ class FaultModel : public ::testing::Test {
     return journal.check(0, 0, bytes, since);
   }
 
-  Mapping memory = Mapping::anonymous(sizeof(Journal));
+  Pages memory = Pages::anonymous(sizeof(Journal));
   Journal& journal = *reinterpret_cast<Journal*>(memory.data());
   std::vector<std::byte> bytes = std::vector<std::byte>(4 * kBlock);
 };

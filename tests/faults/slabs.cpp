@@ -8,7 +8,7 @@
 #include <atomic>
 
 #include "base/fail.hpp"
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "codec/block.hpp"
 
 namespace farspan::faults {
@@ -48,7 +48,7 @@ std::optional<FlippedBit> FlippedBit::in(const SlabFile& slab, Dice& dice) {
 
 FlippedBit::FlippedBit(Descriptor slab, Dice& dice) : slab_(std::move(slab)) {
   static_assert(sizeof damaged_ == kTrailerBytes);
-  const Mapping memory = Mapping::shared(slab_.get(), lseek(slab_.get(), 0, SEEK_END), true);
+  const Pages memory = Pages::shared(slab_.get(), lseek(slab_.get(), 0, SEEK_END), true);
   const std::uint64_t blocks = memory.size() / codec::kStoredBlockBytes;
   const std::uint64_t trailers = blocks * codec::kBlockBytes;
   offset_ = dice.one_in(3) ? trailers + dice.below(blocks) * kTrailerBytes

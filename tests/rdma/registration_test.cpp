@@ -2,20 +2,20 @@
 
 #include <sys/mman.h>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "rdma/fixture.hpp"
 
 namespace farspan::test {
 namespace {
 
 /// As if it had been freed, and the next allocation had got its address.
-void replace_pages(const Mapping& memory) {
+void replace_pages(const Pages& memory) {
   ASSERT_EQ(mmap(memory.data(), memory.size(), PROT_READ | PROT_WRITE,
                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
             memory.data());
 }
 
-Bytes contents_of(const Mapping& memory) { return {memory.data(), memory.data() + memory.size()}; }
+Bytes contents_of(const Pages& memory) { return {memory.data(), memory.data() + memory.size()}; }
 
 TEST_F(Rdma, OnlyBuffersThatAreNotRegisteredAreStaged) {
   Pool pool = connect();
@@ -56,7 +56,7 @@ TEST_F(Rdma, AReadIsNeverServedFromAStaleRegistration) {
   const Bytes data = random_bytes(4_MiB, 3);
   Pool pool = connect();
   const Region region = filled(pool, data);
-  const Mapping memory = Mapping::anonymous(data.size());
+  const Pages memory = Pages::anonymous(data.size());
   const Buffer buffer(memory.data(), memory.size());
   const Registration forgotten = pool.register_buffer(buffer);
   replace_pages(memory);
@@ -82,7 +82,7 @@ TEST_F(Rdma, AWriteIsNeverServedFromAStaleRegistrationAndNoReaderNotices) {
   const std::jthread watcher([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) ASSERT_NO_THROW(read_range(reader, 0, 64_KiB));
   });
-  const Mapping memory = Mapping::anonymous(region.size());
+  const Pages memory = Pages::anonymous(region.size());
   for (int round = 0; round < 8; ++round) {
     const Registration forgotten = pool.register_buffer({memory.data(), memory.size()});
     replace_pages(memory);

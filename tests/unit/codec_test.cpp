@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "codec/block.hpp"
 #include "codec/crc.hpp"
 #include "codec/striping.hpp"
@@ -36,7 +36,7 @@ TEST(Crc, EveryKernelComputesCrc32cAndCopiesExactly) {
       EXPECT_EQ(states, expected);
       for (const auto& [copy, offset] :
            {std::pair(kernel->copy, skew), std::pair(kernel->stream, std::size_t{64})}) {
-        const Mapping room = Mapping::anonymous(kBytes + 128);
+        const Pages room = Pages::anonymous(kBytes + 128);
         states = {};
         copy(room.data() + offset, kRunBytes, source, 3, states.data());
         EXPECT_EQ(states, expected);
@@ -56,7 +56,7 @@ TEST(Crc, EveryKernelSpreadsRunsByTheStride) {
   std::copy_n(&data[kRunBytes], kBlockBytes, &expected[2 * kRunBytes]);
   for (const CrcKernel* kernel : supported_crc_kernels()) {
     for (const auto copy : {kernel->copy, kernel->stream}) {
-      const Mapping room = Mapping::anonymous(expected.size());
+      const Pages room = Pages::anonymous(expected.size());
       std::array<std::uint32_t, kRunBlocks + 1> states{};
       copy(room.data(), 2 * kRunBytes, data.data(), states.size(), states.data());
       EXPECT_EQ(std::memcmp(room.data(), expected.data(), expected.size()), 0) << kernel->name;

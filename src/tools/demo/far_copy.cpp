@@ -3,20 +3,20 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 
 namespace farspan::demo {
 
 void upload(const Matrix& matrix, Region& region,
             const std::function<void(std::uint64_t done)>& progress) {
   struct Slot {
-    Mapping buffer;
+    Pages buffer;
     Transfer write;
   };
   const Shape& shape = matrix.shape();
   const std::uint64_t step = shape.rows_in(4_MiB);
   std::vector<Slot> slots(shape.row_bytes() <= 4_MiB ? 4 : 2);
-  for (Slot& slot : slots) slot.buffer = Mapping::anonymous(step * shape.row_bytes());
+  for (Slot& slot : slots) slot.buffer = Pages::anonymous(step * shape.row_bytes());
 
   for (std::uint64_t first = 0; first < shape.rows; first += step) {
     Slot& slot = slots[first / step % slots.size()];

@@ -33,7 +33,7 @@ void read_row(const Matrix& matrix, std::uint64_t row, float* out) {
 }  // namespace
 
 Queries::Queries(const Matrix& matrix, std::uint32_t count)
-    : rows_(count), values_(Mapping::anonymous(count * matrix.shape().columns * sizeof(float))) {
+    : rows_(count), values_(Pages::anonymous(count * matrix.shape().columns * sizeof(float))) {
   const Shape& shape = matrix.shape();
   for (std::uint64_t query = 0; query < count; ++query) {
     float* out = values() + query * shape.columns;

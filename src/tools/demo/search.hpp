@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "farspan/device.hpp"
 #include "tools/demo/matrix.hpp"
 
@@ -28,7 +28,7 @@ class Queries {
 
  private:
   std::vector<std::uint32_t> rows_;
-  Mapping values_;
+  Pages values_;
 };
 
 /// For each query in turn, its neighbours from the nearest to the farthest.

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/fail.hpp"
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "base/text.hpp"
 
 namespace farspan::files {
@@ -25,7 +25,7 @@ void refuse_taken_name(Pool& pool, std::string_view name) {
 
 std::uint64_t upload(Pool& pool, std::string_view name, const CreateOptions& options, Input& input,
                      const OnProgress& on_progress) {
-  const Mapping memory = Mapping::anonymous(kPieces * kPieceBytes);
+  const Pages memory = Pages::anonymous(kPieces * kPieceBytes);
   const auto piece = [&](std::size_t index) { return memory.data() + index * kPieceBytes; };
   // A region cannot shrink, so the claimed size counts only if the first piece does not refute it.
   std::size_t count = input.read({piece(0), kPieceBytes});

@@ -56,7 +56,7 @@ protocol::RdmaRange Registered::describe() const {
 }
 
 Pinned::Pinned(const Fabric& fabric, std::size_t size, NicSet nics)
-    : mapping_(Mapping::anonymous(size)), keys_(fabric, {mapping_.data(), size}, {.nics = nics}) {
+    : mapping_(Pages::anonymous(size)), keys_(fabric, {mapping_.data(), size}, {.nics = nics}) {
   // After a fork, copy-on-write could move this process off the pages that the NICs know.
   madvise(mapping_.data(), size, MADV_DONTFORK);
 }

@@ -4,7 +4,7 @@
 #include <bit>
 #include <optional>
 
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 #include "farspan/buffer.hpp"
 #include "farspan/error.hpp"
 #include "transport/rdma/fabric.hpp"
@@ -65,7 +65,7 @@ class Pinned {
   [[nodiscard]] const Registered& keys() const { return keys_; }
 
  private:
-  Mapping mapping_;
+  Pages mapping_;
   Registered keys_;
 };
 

@@ -1,8 +1,12 @@
-#include "base/mapping.hpp"
+#include "base/pages.hpp"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include <map>
+#include <mutex>
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
@@ -16,9 +20,41 @@ constexpr int kUnbacked = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   fail_errno(fmt::format("map {} of memory", format_size(size)), number);
 }
 
+struct Guarded {
+  std::mutex mutex;
+  std::map<std::byte*, std::size_t> ranges;  // Guarded by `mutex`.
+};
+
+Guarded& guarded() {
+  static auto* const instance = [] {
+    pthread_atfork([] { guarded().mutex.lock(); }, [] { guarded().mutex.unlock(); },
+                   [] {
+                     for (const auto& [data, size] : guarded().ranges) {
+                       syscall(SYS_mmap, data, size, PROT_NONE, kUnbacked | MAP_FIXED, -1, 0);
+                     }
+                     guarded().mutex.unlock();
+                   });
+    return new Guarded;
+  }();
+  return *instance;
+}
+
 }  // namespace
 
-Mapping::Mapping(std::size_t size, int protection, int flags, int fd) {
+ForkGuard::ForkGuard(const Pages& pages) : data_(pages.data()) {
+  if (data_ == nullptr) return;
+  // Also for a fork that runs no handlers.
+  madvise(data_, pages.size(), MADV_DONTFORK);
+  const std::lock_guard lock(guarded().mutex);
+  guarded().ranges.emplace(data_, pages.size());
+}
+
+ForkGuard::~ForkGuard() {
+  const std::lock_guard lock(guarded().mutex);
+  guarded().ranges.erase(data_);
+}
+
+Pages::Pages(std::size_t size, int protection, int flags, int fd) {
   if (size == 0) return;
   if (size > 1024_TiB) fail_to_map(size, ENOMEM);
   const std::size_t length = round_up(size, sysconf(_SC_PAGESIZE));
@@ -38,24 +74,26 @@ Mapping::Mapping(std::size_t size, int protection, int flags, int fd) {
   size_ = size;
 }
 
-Mapping Mapping::anonymous(std::size_t size) {
-  Mapping mapping(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+Pages Pages::anonymous(std::size_t size) {
+  Pages mapping(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
   if (size >= kHugePageBytes) madvise(mapping.data_, size, MADV_HUGEPAGE);
   return mapping;
 }
 
-Mapping Mapping::shared(int fd, std::size_t size, bool writable) {
-  Mapping mapping(size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, fd);
+Pages Pages::reserved(std::size_t size) { return {size, PROT_NONE, kUnbacked, -1}; }
+
+Pages Pages::shared(int fd, std::size_t size, bool writable) {
+  Pages mapping(size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, fd);
   madvise(mapping.data_, size, MADV_DONTFORK);
   madvise(mapping.data_, size, MADV_DONTDUMP);
   return mapping;
 }
 
-Mapping::~Mapping() {
+Pages::~Pages() {
   if (data_ != nullptr) munmap(data_, size_);
 }
 
-void Mapping::blank() const {
+void Pages::blank() const {
   // Not through libc, where the thread sanitizer would take it for a write that races the readers.
   if (data_ != nullptr) syscall(SYS_mmap, data_, size_, PROT_READ, kUnbacked | MAP_FIXED, -1, 0);
 }

@@ -8,22 +8,24 @@ namespace farspan {
 inline constexpr std::size_t kHugePageBytes = std::size_t{2} << 20U;
 
 /// Owns a range of address space. One of 2 MiB or more is aligned for huge pages.
-class Mapping {
+class Pages {
  public:
-  Mapping() = default;
+  Pages() = default;
   /// Private zeros, in huge pages where the kernel grants them.
-  static Mapping anonymous(std::size_t size);
+  static Pages anonymous(std::size_t size);
+  /// Addresses with no memory behind them, which fault.
+  static Pages reserved(std::size_t size);
   /// The first `size` bytes of a file, shared. A forked child does not inherit it.
-  static Mapping shared(int fd, std::size_t size, bool writable);
+  static Pages shared(int fd, std::size_t size, bool writable);
 
-  Mapping(Mapping&& other) noexcept
+  Pages(Pages&& other) noexcept
       : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
-  Mapping& operator=(Mapping&& other) noexcept {
+  Pages& operator=(Pages&& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
     return *this;
   }
-  ~Mapping();
+  ~Pages();
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }
@@ -33,10 +35,23 @@ class Mapping {
   void blank() const;
 
  private:
-  Mapping(std::size_t size, int protection, int flags, int fd);
+  Pages(std::size_t size, int protection, int flags, int fd);
 
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
+};
+
+/// While one exists, a forked child faults on these addresses. It neither sees its parent's memory
+/// there, nor gets them again from mmap.
+class ForkGuard {
+ public:
+  explicit ForkGuard(const Pages& pages);
+  ForkGuard(const ForkGuard&) = delete;
+  ForkGuard& operator=(const ForkGuard&) = delete;
+  ~ForkGuard();
+
+ private:
+  std::byte* data_;
 };
 
 }  // namespace farspan

@@ -9,7 +9,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   native/borrowed.cpp native/machine.cpp native/module.cpp native/pool.cpp native/stream.cpp
-  native/transfer.cpp native/waiting.cpp)
+  native/transfer.cpp native/waiting.cpp
+  native/cache.cpp native/mapping.cpp native/view.cpp)
 target_link_libraries(_native PRIVATE farspan_advice farspan_api nlohmann_json::nlohmann_json)
 # Other modules in the process may bring other versions of these libraries.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
@@ -21,3 +22,5 @@ endforeach()
 
 install(TARGETS _native DESTINATION farspan COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS farspan_command DESTINATION farspan/bin COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS farspan_run_shim farspan_run_heap
+  DESTINATION farspan/lib/farspan COMPONENT python EXCLUDE_FROM_ALL)

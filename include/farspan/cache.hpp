@@ -102,6 +102,8 @@ class FARSPAN_API Pin {
 
   /// Says that `queue` uses it too, as Chunk::use_in does.
   void use_in(Queue queue) const;
+  /// Lets what has been written through it so far count as a write, though it is still kept.
+  void commit() const;
 
  private:
   friend class Cache;

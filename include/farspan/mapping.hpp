@@ -43,8 +43,8 @@ struct MapStats {
 ///
 /// A page that cannot be had ends as SIGBUS, after a message on standard error. A forked child that
 /// touches a mapping gets SIGSEGV. Do not unmap, lock or protect its pages, or give them to a
-/// device or to O_DIRECT. It sees what others write only after Region::refresh. It keeps its region
-/// open, also after Region::close.
+/// device, O_DIRECT or vmsplice. It sees what others write only after Region::refresh. It keeps its
+/// region open, also after Region::close.
 class FARSPAN_API Mapping {
  public:
   Mapping(Mapping&&) noexcept = default;

@@ -36,6 +36,7 @@ class FARSPAN_API Region {
   [[nodiscard]] std::uint64_t id() const;
   [[nodiscard]] std::uint64_t size() const;
   [[nodiscard]] Redundancy redundancy() const;
+  [[nodiscard]] Mode mode() const;
 
   /// Starts filling `destination` with the bytes at `offset`, each one verified. Unwritten bytes
   /// are zeros. A read that overlaps an unfinished write sees each 4 KiB block old or new.
@@ -60,7 +61,7 @@ class FARSPAN_API Region {
   [[nodiscard]] Cache cache(const CacheOptions& options = {}) const;
   /// Throws ErrorCode::unsupported, with the fix, where userfaultfd is forbidden.
   [[nodiscard]] Mapping map(const MapOptions& options = {}) const;
-  /// For writing, if the handle is.
+  /// In the handle's mode.
   [[nodiscard]] Mapping map(std::uint64_t budget) const;
 
   /// Waits for this handle's earlier writes. Throws the first error of any write that has failed

@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from farspan import _native, doctor, plan, topology
+from farspan._cache import Cache, CacheStats, TierStats
 from farspan._errors import (
     AlreadyExistsError,
     BusyError,
@@ -23,7 +24,8 @@ from farspan._errors import (
     UnsupportedError,
 )
 from farspan._future import Future
-from farspan._native import Chunk
+from farspan._mapping import Mapping, MapStats
+from farspan._native import Chunk, Pin
 from farspan._pool import Node, Pool, connect, serve
 from farspan._region import Region
 from farspan._registration import Registration
@@ -35,6 +37,8 @@ __version__: str = _native.version()
 __all__ = [
     "AlreadyExistsError",
     "BusyError",
+    "Cache",
+    "CacheStats",
     "CancelledError",
     "Chunk",
     "CorruptError",
@@ -45,12 +49,15 @@ __all__ = [
     "Holding",
     "InvalidArgumentError",
     "LostError",
+    "MapStats",
+    "Mapping",
     "NoSpaceError",
     "Node",
     "NodeInfo",
     "NotFoundError",
     "OutOfRangeError",
     "Path",
+    "Pin",
     "Pool",
     "PoolStatus",
     "ProtocolError",
@@ -61,6 +68,7 @@ __all__ = [
     "Route",
     "Stream",
     "StreamStats",
+    "TierStats",
     "TimedOutError",
     "UnavailableError",
     "UnsupportedError",

@@ -22,6 +22,7 @@ Size: TypeAlias = SupportsIndex | float | str
 Queue: TypeAlias = object
 Mode: TypeAlias = Literal["r", "w"]
 Priority: TypeAlias = Literal["demand", "prefetch"]
+Hint: TypeAlias = Literal["will_need", "done_with", "read_mostly"]
 #: A file's path, or its content.
 Source: TypeAlias = str | os.PathLike[str] | bytes
 
@@ -75,6 +76,11 @@ def to_handle(queue: Queue) -> int:
     if hasattr(queue, "__cuda_stream__"):
         return int(queue.__cuda_stream__()[1])
     raise InvalidArgumentError(f"a queue is a CUDA stream or its handle, not {queue!r}")
+
+
+def to_dtype(dtype: object) -> str:
+    """The name of a NumPy or PyTorch type."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
 def is_writing(mode: Mode) -> bool:

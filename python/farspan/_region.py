@@ -16,14 +16,17 @@ from farspan._arguments import (
     Size,
     is_prefetch,
     is_writing,
+    to_dtype,
     to_handle,
     to_name,
     to_offset,
     to_size,
 )
+from farspan._cache import Cache
 from farspan._closing import Closing
 from farspan._errors import Error, InvalidArgumentError, LostError
 from farspan._future import Future
+from farspan._mapping import Mapping
 from farspan._stream import Stream
 
 if TYPE_CHECKING:
@@ -63,7 +66,7 @@ class Region(Closing):
     def _adopt(self, native: _native.Region | None) -> None:
         self._opened = native
         self._writes: deque[_native.Transfer] = deque()
-        self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+        self._users: weakref.WeakSet[Stream | Cache] = weakref.WeakSet()
         self._process = os.getpid() if native else None
 
     @property
@@ -235,11 +238,54 @@ class Region(Closing):
             ranges,
             to_size(chunk_bytes, "chunk_bytes"),
             is_writing(mode),
-            str(getattr(dtype, "__name__", dtype)).removeprefix("torch."),
+            to_dtype(dtype),
         )
         stream = Stream(native, queue)
-        self._streams.add(stream)
+        self._users.add(stream)
         return stream
+
+    def cache(
+        self,
+        *,
+        device: object = "host",
+        budget: Size = "256MiB",
+        page_bytes: Size = 0,
+        mode: Mode = "r",
+        tiers: dict[str, Size] | None = None,
+        prefetch: bool = True,
+        stable_addresses: bool = False,
+    ) -> Cache:
+        """Keeps the much-used pages on `device`, within `budget`, and learns what to fetch next.
+
+        `tiers` gives a budget to each place that evicted pages may step down to: "cuda:N", "host",
+        "numa:N" or "cxl". With `stable_addresses` every pin lies at the cache's `address` plus its
+        offset.
+        """
+        if not isinstance(tiers, dict | None):
+            raise InvalidArgumentError(f'tiers is a dict like {{"host": "8GiB"}}, not {tiers!r}')
+        native = self._live.cache(
+            str(device),
+            to_size(budget, "budget"),
+            to_size(page_bytes, "page_bytes"),
+            is_writing(mode),
+            [
+                (str(where), to_size(size, "a tier's budget"))
+                for where, size in (tiers or {}).items()
+            ],
+            bool(prefetch),
+            bool(stable_addresses),
+        )
+        cache = Cache(native)
+        self._users.add(cache)
+        return cache
+
+    def map(
+        self, budget: Size = "256MiB", *, mode: Mode | None = None, prefetch: bool = True
+    ) -> Mapping:
+        """The whole region as a buffer, of which `budget` is in local memory at a time. It is
+        writable if this handle is, unless `mode` says otherwise."""
+        writes = None if mode is None else is_writing(mode)
+        return Mapping(self._live, to_size(budget, "budget"), writes, bool(prefetch))
 
     def flush(self, *, timeout: float | None = None) -> None:
         """Waits for this handle's earlier writes, and raises if any failed since the last flush."""
@@ -263,14 +309,15 @@ class Region(Closing):
         self._forget_finished_writes()
 
     def close(self, *, timeout: float | None = None) -> None:
-        """Closes its streams, flushes and gives up the lease. A scratch region is freed."""
+        """Closes its streams and caches, flushes and gives up the lease. A scratch region is
+        freed. Mappings stay usable, and put those last two off until they are gone."""
         native = self._detach()
         if native is None:
             return
         try:
-            for stream in list(self._streams):
+            for user in list(self._users):
                 with suppress(Error):  # The flush below reports it.
-                    stream.close()
+                    user.close()
             native.close(timeout)
         finally:
             self._cancel_writes()
@@ -279,8 +326,8 @@ class Region(Closing):
         native = self._detach()
         self._cancel_writes()
         if native is not None:
-            for stream in list(self._streams):
-                stream._abandon()
+            for user in list(self._users):
+                user._abandon()
             with suppress(Error):
                 native.close(0.1)
 

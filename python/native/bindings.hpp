@@ -21,10 +21,20 @@ void bind_machine(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_transfers(nb::module_& module, RegionClass& region);
 void bind_streams(nb::module_& module, RegionClass& region);
+void bind_caches(nb::module_& module, RegionClass& region);
+void bind_mappings(nb::module_& module);
 
 /// A CUDA stream's handle, as Python passes it.
 inline Queue to_queue(std::uintptr_t handle) {
   return reinterpret_cast<Queue>(handle);  // NOLINT(performance-no-int-to-ptr)
+}
+
+inline Hint to_hint(std::string_view word) {
+  if (word == "will_need") return Hint::will_need;
+  if (word == "done_with") return Hint::done_with;
+  if (word == "read_mostly") return Hint::read_mostly;
+  fail(ErrorCode::invalid_argument,
+       R"(the hint is "will_need", "done_with" or "read_mostly", not "{}")", word);
 }
 
 inline std::string to_text(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

@@ -40,6 +40,7 @@ void bind_region(nb::module_& module) {
   }
   bind_transfers(module, type);
   bind_streams(module, type);
+  bind_caches(module, type);
 }
 
 }  // namespace
@@ -61,5 +62,6 @@ NB_MODULE(_native, module) {
   module.def("format_size", &format_size);
   python::bind_region(module);
   python::bind_pool(module);
+  python::bind_mappings(module);
   python::bind_machine(module);
 }

@@ -58,6 +58,8 @@ std::uint64_t Region::size() const { return usable(state_).size(); }
 
 Redundancy Region::redundancy() const { return usable(state_).atlas().redundancy(); }
 
+Mode Region::mode() const { return usable(state_).is_writable() ? Mode::write : Mode::read; }
+
 Transfer Region::read(std::uint64_t offset, Buffer destination,
                       const TransferOptions& options) const {
   const ReadItem item{offset, destination};

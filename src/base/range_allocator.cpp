@@ -8,12 +8,18 @@ std::optional<std::size_t> RangeAllocator::take(std::size_t size) {
   const auto found =
       std::find_if(free_.begin(), free_.end(), [&](const auto& gap) { return gap.second >= size; });
   if (found == free_.end()) return std::nullopt;
+  const std::size_t offset = found->first;
+  return take_at(offset, size) ? std::optional(offset) : std::nullopt;
+}
+
+bool RangeAllocator::take_at(std::size_t offset, std::size_t size) {
+  const auto found = free_.find(offset);
+  if (found == free_.end() || found->second < size) return false;
   auto gap = free_.extract(found);
-  const std::size_t offset = gap.key();
   gap.key() += size;
   gap.mapped() -= size;
   if (gap.mapped() != 0) free_.insert(std::move(gap));
-  return offset;
+  return true;
 }
 
 void RangeAllocator::give_back(std::size_t offset, std::size_t size) {

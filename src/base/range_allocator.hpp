@@ -13,6 +13,8 @@ class RangeAllocator {
 
   /// The offset of `size` bytes, more than 0, if that many are free in one piece.
   [[nodiscard]] std::optional<std::size_t> take(std::size_t size);
+  /// Takes the bytes that follow a piece which has been taken, if they are free.
+  [[nodiscard]] bool take_at(std::size_t offset, std::size_t size);
   void give_back(std::size_t offset, std::size_t size);
 
  private:

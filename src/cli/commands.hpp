@@ -12,6 +12,7 @@ void add_ls_command(Command& parent);
 void add_rm_command(Command& parent);
 void add_status_command(Command& parent);
 void add_drain_command(Command& parent);
+void add_run_command(Command& parent);
 void add_topo_command(Command& parent);
 void add_plan_command(Command& parent);
 void add_doctor_command(Command& parent);

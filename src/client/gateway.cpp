@@ -66,10 +66,16 @@ Gateway& Gateways::of(Device device) {
   return gateways_.try_emplace(device.ordinal(), device).first->second;
 }
 
+const Machine& Gateways::machine() {
+  const std::lock_guard surveying(survey_mutex_);
+  if (!machine_) machine_ = discover_machine();
+  return *machine_;
+}
+
 const topology::RailChoice& Gateways::survey(Gateway& gateway) {
+  const Machine& graph = machine();
   const std::lock_guard surveying(survey_mutex_);
   if (gateway.choice_) return *gateway.choice_;
-  if (!machine_) machine_ = discover_machine();
   transport::rdma::Fabric& fabric = *network_.fabric();
   const std::vector<protocol::RdmaNic> ports = fabric.describe();
   std::vector<topology::RailNic> nics;
@@ -79,7 +85,7 @@ const topology::RailChoice& Gateways::survey(Gateway& gateway) {
     nics.back().gbit_per_s += ports[i].mbit_per_s / 1000.0;
   }
   topology::RailChoice choice = topology::choose_rails(
-      *machine_, device::backend(gateway.device_).bus_id(), gateway.device_.ordinal(), nics);
+      graph, device::backend(gateway.device_).bus_id(), gateway.device_.ordinal(), nics);
   transport::rdma::NicSet near = 0;
   for (std::size_t i = 0; i < ports.size(); ++i) {
     const std::string& name = fabric.nics()[i].adapter->name;

@@ -50,6 +50,8 @@ class Gateways {
   /// Looks the GPU up in the machine graph, once. That takes a while, so not on a lane. Only if
   /// there is a fabric.
   const topology::RailChoice& survey(Gateway& gateway);
+  /// The one that the settings name, or else this one, which takes a while the first time.
+  [[nodiscard]] const Machine& machine();
   [[nodiscard]] std::vector<Route> routes() const;
 
  private:

@@ -239,6 +239,7 @@ void Region::close(Deadline deadline) {
 void Region::release(Deadline deadline) {
   const auto lock = lock_by(control_mutex_, deadline);
   if (!presence_) return;
+  is_released_ = true;
   presence_.reset();
   const bool torn = atlas_->has_untold_tears() || writes_.oldest(UINT64_MAX) != nullptr;
   pool_->session().release(lease_, torn, deadline);

@@ -46,6 +46,10 @@ class Region {
   void check_access(bool writes) const {
     if (is_closed_.load(std::memory_order_relaxed) || (writes && lease_ == 0)) refuse_access();
   }
+  /// For a write-back, which may go on while the handle closes, but not after that.
+  void check_lease() const {
+    if (is_released_) refuse_access();
+  }
   void check_range(std::uint64_t offset, std::uint64_t size) const {
     if (const std::uint64_t end = this->size(); offset > end || size > end - offset) {
       refuse_range(offset, size);
@@ -94,6 +98,7 @@ class Region {
   const std::uint64_t id_;
   const std::uint64_t lease_;  // 0 for a reader.
   std::atomic<bool> is_closed_{false};
+  std::atomic<bool> is_released_{false};
   std::atomic<std::uint64_t> size_{0};
   const std::shared_ptr<Atlas> atlas_;
   WriteOrder writes_;

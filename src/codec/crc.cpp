@@ -1,6 +1,7 @@
 #include "codec/crc.hpp"
 
 #include <isa-l/crc.h>
+#include <isa-l/crc64.h>
 
 #include <cstring>
 
@@ -53,6 +54,10 @@ std::vector<const CrcKernel*> supported_crc_kernels() {
 const CrcKernel& crc_kernel() {
   static const CrcKernel* const fastest = supported_crc_kernels().front();
   return *fastest;
+}
+
+std::uint64_t digest(ConstBuffer bytes) {
+  return crc64_jones_norm(0, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
 }
 
 }  // namespace farspan::codec

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "codec/crc_kernel.hpp"
+#include "farspan/buffer.hpp"
 
 namespace farspan::codec {
 
@@ -12,5 +13,9 @@ std::vector<const CrcKernel*> supported_crc_kernels();
 
 /// The fastest of them.
 const CrcKernel& crc_kernel();
+
+/// Tells whether bytes have changed. It is a 64-bit CRC that no format in use shares, since data
+/// that carries its own CRC always has the same one.
+std::uint64_t digest(ConstBuffer bytes);
 
 }  // namespace farspan::codec

@@ -1,29 +1,8 @@
 #include "paging/frame_pool.hpp"
 
-#include <thread>
-
-#include "base/log.hpp"
-#include "farspan/error.hpp"
+#include "paging/uses.hpp"
 
 namespace farspan::paging {
-namespace {
-
-class AllOf final : public device::Event {
- public:
-  AllOf(std::vector<std::shared_ptr<Event>> events, std::shared_ptr<Event> one_more)
-      : events_(std::move(events)) {
-    if (one_more) events_.push_back(std::move(one_more));
-  }
-
-  bool fired() override {
-    return std::all_of(events_.begin(), events_.end(), [](auto& event) { return event->fired(); });
-  }
-
- private:
-  std::vector<std::shared_ptr<Event>> events_;
-};
-
-}  // namespace
 
 FramePool::FramePool(device::Backend& backend, std::size_t bytes, Duration patience)
     : backend_(backend),
@@ -33,21 +12,8 @@ FramePool::FramePool(device::Backend& backend, std::size_t bytes, Duration patie
       space_(bytes) {}
 
 FramePool::~FramePool() {
-  const Clock::time_point start = Clock::now();
-  try {
-    for (AllOf uses(other_uses_, last_use_); !uses.fired();) {
-      const Duration waited = Clock::now() - start;
-      if (waited >= patience_) {
-        log::warning("kernels are still using a stream's frames after {}; they are not freed",
-                     format_duration(waited));
-        static_cast<void>(memory_.release());
-        return;
-      }
-      std::this_thread::sleep_for(std::min<Duration>(waited / 8, 1ms));
-    }
-  } catch (const Error& error) {
-    log::debug("freeing frames of a failed device: {}", error.what());
-  }
+  if (!await_last_use(AllOf(other_uses_, last_use_), patience_))
+    static_cast<void>(memory_.release());
 }
 
 std::optional<Frame> FramePool::take(std::size_t bytes) {

@@ -76,6 +76,15 @@ std::optional<unsigned> numa_node_of_address(const std::string& address) {
 
 std::vector<unsigned> memory_nodes() { return read_ranges("/sys/devices/system/node/has_memory"); }
 
+std::uint64_t node_bytes(unsigned node) {
+  const std::string text =
+      read_system_file("/sys/devices/system/node/node" + std::to_string(node) + "/meminfo");
+  constexpr std::string_view kLabel = "MemTotal:";
+  const std::size_t at = text.find(kLabel);
+  if (at == std::string::npos) return UINT64_MAX;
+  return std::strtoull(text.c_str() + at + kLabel.size(), nullptr, 10) * 1024;
+}
+
 bool prefer_node(void* data, std::size_t size, unsigned node) {
   if (node > kMaxListed) return false;
   const Bitmap nodes = to_bitmap({node});

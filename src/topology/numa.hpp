@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,6 +20,8 @@ std::optional<unsigned> numa_node_of_address(const std::string& address);
 
 /// The nodes that have memory.
 std::vector<unsigned> memory_nodes();
+/// All that one has, used or not. The most there can be if the kernel does not say.
+std::uint64_t node_bytes(unsigned node);
 
 /// Asks that pages of this range which are not there yet come from `node`, and from others once it
 /// is full. Returns whether the kernel agreed; a container may forbid it.

@@ -19,15 +19,6 @@ std::string kernel_bus_id(const std::string& bus_id) {
   return id.find(':') == 8 && id.starts_with("0000") ? id.substr(4) : id;
 }
 
-const Gpu* find_rail_gpu(const Machine& machine, const std::string& bus_id, unsigned index) {
-  const bool has_bus_ids = std::any_of(machine.gpus.begin(), machine.gpus.end(),
-                                       [](const Gpu& gpu) { return !gpu.pci.bus_id.empty(); });
-  for (const Gpu& gpu : machine.gpus) {
-    if (has_bus_ids ? !bus_id.empty() && gpu.pci.bus_id == bus_id : gpu.index == index) return &gpu;
-  }
-  return nullptr;
-}
-
 /// As the graph knows it, with the caller's speed.
 Nic rail_in_graph(const Machine& machine, const RailNic& rail) {
   const Nic* known = find_nic(machine, rail.name);
@@ -58,11 +49,21 @@ std::string explain_rails(const RailChoice& choice, bool crosses_sockets) {
 
 }  // namespace
 
+const Gpu* find_gpu(const Machine& machine, const std::string& bus_id, unsigned index) {
+  const std::string id = kernel_bus_id(bus_id);
+  const bool has_bus_ids = std::any_of(machine.gpus.begin(), machine.gpus.end(),
+                                       [](const Gpu& gpu) { return !gpu.pci.bus_id.empty(); });
+  for (const Gpu& gpu : machine.gpus) {
+    if (has_bus_ids ? !id.empty() && gpu.pci.bus_id == id : gpu.index == index) return &gpu;
+  }
+  return nullptr;
+}
+
 RailChoice choose_rails(const Machine& machine, const std::string& bus_id, unsigned index,
                         const std::vector<RailNic>& nics) {
   if (nics.empty()) return {.reason = "there is no RDMA device"};
   RailChoice choice;
-  const Gpu* gpu = find_rail_gpu(machine, kernel_bus_id(bus_id), index);
+  const Gpu* gpu = find_gpu(machine, bus_id, index);
   std::vector<Nic> nearest;
   for (const RailNic& rail : nics) {
     Nic nic = rail_in_graph(machine, rail);

@@ -32,8 +32,11 @@ struct RailNic {
   double gbit_per_s = 0;
 };
 
-/// The GPU is found by `bus_id`, as CUDA, NVML or the kernel write it; in a graph without bus ids
-/// (nvidia-smi's matrix), by `index`. A GPU or NIC that the graph lacks is no error.
+/// By `bus_id`, as CUDA, NVML or the kernel write it; in a graph without bus ids (nvidia-smi's
+/// matrix), by `index`. Null if the graph lacks it.
+const Gpu* find_gpu(const Machine& machine, const std::string& bus_id, unsigned index);
+
+/// A GPU or NIC that the graph lacks is no error.
 RailChoice choose_rails(const Machine& machine, const std::string& bus_id, unsigned index,
                         const std::vector<RailNic>& nics);
 

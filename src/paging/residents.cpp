@@ -1,0 +1,205 @@
+#include "paging/residents.hpp"
+
+#include "base/fail.hpp"
+
+namespace farspan::paging {
+namespace {
+
+/// The bookkeeping for one group.
+constexpr std::uint64_t kGroupBytes = 192;
+/// After a write has failed, dirty pages are passed over for this long.
+constexpr Duration kWritePause = 250ms;
+
+}  // namespace
+
+// A mapping sees no hits, so a page in use has only its time on probation to come back in.
+Residents::Residents(Parts parts, std::uint64_t capacity_bytes)
+    : space_(parts.space),
+      backing_(parts.backing),
+      landing_(parts.landing),
+      mailbox_(std::move(parts.mailbox)),
+      stats_(parts.stats),
+      capacity_(capacity_bytes),
+      eviction_(std::min(capacity_pages(), space_.all().size()),
+                std::min(capacity_pages() / 4 * 3, space_.all().size())) {}
+
+Residents::~Residents() {
+  for (const Write& write : writes_) write.transfer->cancel();
+}
+
+std::uint64_t Residents::cost(const Extents& extents) const {
+  std::uint64_t bytes = kGroupBytes;
+  for (const Extent& extent : extents) bytes += extent.size() * space_.page_bytes() + sizeof extent;
+  return bytes;
+}
+
+bool Residents::has_any(const Group& group, PageTable::Flags any) const {
+  const PageTable& table = space_.table();
+  return table.has_any({group.extents.front().first, group.extents.back().end}, any) &&
+         std::any_of(group.extents.begin(), group.extents.end(),
+                     [&](const Extent& extent) { return table.has_any(extent, any); });
+}
+
+bool Residents::make_room(std::uint64_t bytes) {
+  const std::uint64_t wanted = bytes + std::min(space_.table().bytes(), capacity_ / 2);
+  const auto lacks_room = [&] { return used_ - leaving_bytes_ + wanted > capacity_; };
+  if (lacks_room()) {
+    eviction_.rank([&](Slot slot) {
+      const Group& group = groups_[slot];
+      if (!has_any(group, PageTable::kDirty | PageTable::kWriting)) {
+        evict(slot);
+      } else if (!failure_ || Clock::now() >= failure_->time + kWritePause) {
+        Extents dirty;
+        for (const Extent& extent : group.extents) {
+          const Extents found = space_.table().find(extent, PageTable::kDirty);
+          dirty.insert(dirty.end(), found.begin(), found.end());
+        }
+        eviction_.forget(slot);
+        leaving_.push_back(slot);
+        leaving_bytes_ += group.cost;
+        start_write(std::move(dirty));
+      }
+      return lacks_room();
+    });
+  }
+  return used_ + wanted <= capacity_;
+}
+
+void Residents::admit(Extents extents, bool is_favoured) {
+  if (spare_slots_.empty()) {
+    spare_slots_.push_back(groups_.size());
+    groups_.emplace_back();
+  }
+  const Slot slot = spare_slots_.back();
+  spare_slots_.pop_back();
+  Group& group = groups_[slot];
+  group.cost = cost(extents);
+  group.entry = by_first_page_.emplace(extents.front().first, slot);
+  group.extents = std::move(extents);
+  used_ += group.cost;
+  rank(slot, is_favoured);
+}
+
+void Residents::rank(Slot slot, bool is_favoured) {
+  const Group& group = groups_[slot];
+  eviction_.admit(slot, group.extents.front().first, group.cost / space_.page_bytes(), is_favoured);
+}
+
+void Residents::demote(Extent extent) {
+  const auto end = by_first_page_.lower_bound(extent.end);
+  for (auto each = by_first_page_.lower_bound(extent.first); each != end; ++each) {
+    const Slot slot = each->second;
+    if (eviction_.holds(slot) && groups_[slot].extents.back().end <= extent.end)
+      eviction_.demote(slot);
+  }
+}
+
+void Residents::favour(Extent extent) {
+  const auto end = by_first_page_.lower_bound(extent.end);
+  for (auto each = by_first_page_.lower_bound(extent.first); each != end; ++each) {
+    if (!eviction_.holds(each->second)) continue;
+    eviction_.forget(each->second);
+    rank(each->second, true);
+  }
+}
+
+void Residents::drop(Extent extent, PageTable::Flags unless) {
+  space_.drop(space_.table().find(extent, PageTable::kPresent, unless | PageTable::kWriting));
+  // A group that keeps some of its pages goes on counting in full.
+  const auto end = by_first_page_.lower_bound(extent.end);
+  for (auto each = by_first_page_.lower_bound(extent.first); each != end;) {
+    const Slot slot = (each++)->second;
+    if (eviction_.holds(slot) && !has_any(groups_[slot], PageTable::kPresent)) remove(slot);
+  }
+}
+
+void Residents::evict(Slot slot) {
+  const Extents& extents = groups_[slot].extents;
+  const Extent span = extents.front();
+  bool is_huge = extents.size() == 1 && span.size() == kSpanPages;
+  if (is_huge) {
+    const Extents moved = space_.table().find(span, PageTable::kMoved);
+    is_huge = moved.size() == 1 && moved.front().size() == kSpanPages;
+  }
+  is_huge ? landing_.recycle(space_, span) : space_.drop(extents);
+  remove(slot);
+}
+
+void Residents::remove(Slot slot) {
+  eviction_.forget(slot);
+  by_first_page_.erase(groups_[slot].entry);
+  used_ -= groups_[slot].cost;
+  groups_[slot] = {};
+  spare_slots_.push_back(slot);
+}
+
+Page Residents::write_back(Extent extent, std::uint64_t most) {
+  const PageTable& table = space_.table();
+  while ((extent.first = table.first_with(extent, PageTable::kDirty)) != extent.end &&
+         writing_bytes_ < most) {
+    const Page end = std::min(round_up(extent.first + 1, kSpanPages), extent.end);
+    start_write(table.find({extent.first, end}, PageTable::kDirty));
+    extent.first = end;
+  }
+  return extent.first;
+}
+
+void Residents::start_write(Extents extents) {
+  if (extents.empty()) return;
+  Write write{std::move(extents), 0, nullptr};
+  try {
+    for (const Extent& extent : write.extents) space_.close_for_writing(extent);
+    write.transfer = backing_.write(write.extents, mailbox_, write.bytes);
+  } catch (const std::exception&) {
+    return note_failure(write.extents, current_error());
+  }
+  writing_bytes_ += write.bytes;
+  writes_.push_back(std::move(write));
+}
+
+void Residents::note_failure(const Extents& extents, const Error& error) {
+  for (const Extent& extent : extents)
+    space_.table().change(extent, PageTable::kDirty, PageTable::kWriting);
+  failure_ = {error, Clock::now()};
+}
+
+void Residents::reap_writes() {
+  std::erase_if(writes_, [&](const Write& write) {
+    if (!write.transfer->done()) return false;
+    writing_bytes_ -= write.bytes;
+    try {
+      write.transfer->check();
+      for (const Extent& extent : write.extents)
+        space_.table().change(extent, 0, PageTable::kWriting);
+      stats_.bytes_written += write.bytes;
+    } catch (const Error& error) {
+      note_failure(write.extents, error);
+    }
+    return true;
+  });
+  if (space_.table().dirty() == 0 && writes_.empty()) failure_.reset();
+}
+
+void Residents::await_writes(Extent extent) {
+  for (const Write& write : writes_) {
+    if (write.extents.front().first < extent.end && extent.first < write.extents.back().end) {
+      write.transfer->wait_until();
+    }
+  }
+  reap_writes();
+}
+
+bool Residents::finish_evictions() {
+  const std::size_t before = leaving_.size();
+  for (std::size_t i = leaving_.size(); i-- != 0;) {
+    const Slot slot = leaving_[i];
+    if (has_any(groups_[slot], PageTable::kWriting)) continue;
+    leaving_[i] = leaving_.back();
+    leaving_.pop_back();
+    leaving_bytes_ -= groups_[slot].cost;
+    has_any(groups_[slot], PageTable::kDirty) ? rank(slot, false) : evict(slot);
+  }
+  return leaving_.size() != before;
+}
+
+}  // namespace farspan::paging

@@ -1,0 +1,36 @@
+#include "paging/uses.hpp"
+
+#include <thread>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
+
+namespace farspan::paging {
+
+void await(device::Event& event, Clock::time_point limit) {
+  for (const Clock::time_point start = Clock::now(); !event.fired();) {
+    const Clock::time_point now = Clock::now();
+    if (now >= limit) {
+      fail(ErrorCode::timed_out, "earlier work in a CUDA stream has not finished in {}",
+           format_duration(now - start));
+    }
+    std::this_thread::sleep_for(poll_pause(now - start));
+  }
+}
+
+bool await_last_use(AllOf uses, Duration patience) noexcept {
+  try {
+    await(uses, Clock::now() + patience);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::timed_out) {
+      log::warning("kernels are still using frames after {}; they are not freed",
+                   format_duration(patience));
+      return false;
+    }
+    log::debug("freeing frames of a failed device: {}", error.what());
+  }
+  return true;
+}
+
+}  // namespace farspan::paging

@@ -1,0 +1,40 @@
+#pragma once
+
+// Waiting for the kernels that use frames.
+
+#include <algorithm>
+#include <vector>
+
+#include "device/backend.hpp"
+
+namespace farspan::paging {
+
+class AllOf final : public device::Event {
+ public:
+  explicit AllOf(std::vector<std::shared_ptr<Event>> events,
+                 std::shared_ptr<Event> one_more = nullptr)
+      : events_(std::move(events)) {
+    if (one_more) events_.push_back(std::move(one_more));
+  }
+
+  bool fired() override {
+    return std::all_of(events_.begin(), events_.end(), [](auto& event) { return event->fired(); });
+  }
+
+ private:
+  std::vector<std::shared_ptr<Event>> events_;
+};
+
+/// How long to sleep between looks at what cannot wake a thread, having waited this long.
+inline Duration poll_pause(Duration waited) {
+  return std::clamp<Duration>(waited / 8, std::chrono::microseconds(10),
+                              std::chrono::milliseconds(1));
+}
+
+/// Throws timed_out if it has not fired by `limit`.
+void await(device::Event& event, Clock::time_point limit);
+
+/// Whether the frames may be freed. If not, it has logged why.
+[[nodiscard]] bool await_last_use(AllOf uses, Duration patience) noexcept;
+
+}  // namespace farspan::paging

@@ -131,15 +131,20 @@ class OwnPinned final : public Memory {
       : ordinal_(ordinal), memory_(backend({}).allocate_pinned(size, numa_node)) {
     const cuda::ContextScope scope(ordinal);
     madvise(data(), size, MADV_DONTFORK);
-    cuda::check(cuda::driver().mem_host_register(data(), size, cuda::kHostRegisterPortable),
+    cuda::check(cuda::driver().mem_host_register(data(), std::max<std::size_t>(size, 1),
+                                                 cuda::kHostRegisterPortable),
                 fmt::format("pin {} of host memory", format_size(size)));
   }
   OwnPinned(const OwnPinned&) = delete;
   OwnPinned& operator=(const OwnPinned&) = delete;
 
   ~OwnPinned() override {
-    cuda::clean_up(ordinal_,
-                   [&](const cuda::Driver& driver) { driver.mem_host_unregister(data()); });
+    // A forked child lacks the mapping and may have another in its place, so it only forgets it.
+    Memory* const memory = memory_.release();
+    cuda::clean_up(ordinal_, [&](const cuda::Driver& driver) {
+      driver.mem_host_unregister(memory->data());
+      memory_.reset(memory);
+    });
   }
 
   [[nodiscard]] std::byte* data() const override { return memory_->data(); }

@@ -106,11 +106,12 @@ std::unique_ptr<ShownMemory> allocate_cuda_shown(int ordinal, std::size_t frames
   const cuda::ContextScope scope(ordinal);
   const std::size_t size = frames * frame_bytes;
   if (size > 16_TiB) fail_for_lack_of_cuda_memory(ordinal, size);
+  auto shown = std::make_unique<CudaShown>(ordinal, frames, frame_bytes, range_bytes);
   try {
-    auto shown = std::make_unique<CudaShown>(ordinal, frames, frame_bytes, range_bytes);
     shown->fill(frames, frame_bytes);
     return shown;
   } catch (const Error& error) {
+    shown.reset();  // So that the frames made so far count as free.
     if (error.code() == ErrorCode::no_space) fail_for_lack_of_cuda_memory(ordinal, size);
     throw;
   }

@@ -58,9 +58,10 @@ endfunction()
 # it twice. On the double each test is "double.<test>", with the label double. On the
 # real driver the whole program is "gpu.<name>", with the label gpu and without the suites named
 # *OnDouble*; it skips if there is no GPU, unless FARSPAN_REQUIRE_GPU is set.
-# KERNELS lists targets of farspan_double_kernels. DOUBLE_ONLY leaves out the real driver.
+# KERNELS lists targets of farspan_double_kernels. ENVIRONMENT lists NAME=VALUE for the runs on the
+# double. DOUBLE_ONLY leaves out the real driver.
 function(farspan_gpu_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "DOUBLE_ONLY" "" "SOURCES;USES;KERNELS")
+  cmake_parse_arguments(PARSE_ARGV 1 test "DOUBLE_ONLY" "" "SOURCES;USES;KERNELS;ENVIRONMENT")
   add_executable(${name}_test ${test_SOURCES})
   target_link_libraries(${name}_test
     PRIVATE ${test_USES} farspan_gpu_support GTest::gmock GTest::gtest_main)
@@ -71,6 +72,7 @@ function(farspan_gpu_test name)
     NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 240)
   # gtest_discover_tests cannot pass on a property that is a list.
   farspan_double_environment(environment ${test_KERNELS})
+  list(APPEND environment ${test_ENVIRONMENT})
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}_on_double.cmake)
   file(GENERATE OUTPUT ${script} CONTENT "if(${name}_on_double)
   set_tests_properties(\${${name}_on_double} PROPERTIES

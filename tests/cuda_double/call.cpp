@@ -4,7 +4,9 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
+#include <bitset>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -27,14 +29,14 @@ struct Symbol {
 
 struct DeviceState {
   bool retained = false;
-  bool reaches_peer = false;
+  std::bitset<kMostDevices> enabled_peers;
   bool broken = false;
 };
 
 struct State {
   std::mutex mutex;
   bool initialised = false;
-  std::array<DeviceState, kDevices> devices;
+  std::array<DeviceState, kMostDevices> devices;
   std::map<std::string, Symbol, std::less<>> symbols;
   int copies_before_fault = -1;
 };
@@ -53,7 +55,11 @@ std::atomic<bool> forked{false};
 
 State& state() { return global<State>(); }
 
-bool exists(int device) { return device >= 0 && device < kDevices; }
+int device_count() {
+  static const std::uint64_t count = setting("CUDA_DOUBLE_DEVICES", 2);
+  require(count >= 1 && count <= kMostDevices, "CUDA_DOUBLE_DEVICES must be 1 to {}", kMostDevices);
+  return static_cast<int>(count);
+}
 
 Context context_of(int device) { return reinterpret_cast<Context>(&state().devices.at(device)); }
 
@@ -111,6 +117,10 @@ class Controller final : public Control {
     const Lock lock = lock_all();
     platform().attributes[{ordinal, attribute}] = value;
   }
+  void set_peer_access(int one, int other, bool possible) override {
+    const Lock lock = lock_all();
+    platform().peer_access[std::minmax(one, other)] = possible;
+  }
   void set_peermem(bool loaded) override {
     const Lock lock = lock_all();
     platform().peermem = loaded;
@@ -140,7 +150,7 @@ class Controller final : public Control {
     platform() = {};
     state().copies_before_fault = -1;
     for (auto& [name, symbol] : state().symbols) symbol.failing_call = 0;
-    for (int device = 0; device < kDevices; ++device) {
+    for (int device = 0; exists(device); ++device) {
       if (is_broken(device)) drain(device, lock);
       state().devices.at(device).broken = false;
     }
@@ -176,6 +186,8 @@ class Controller final : public Control {
 };
 
 }  // namespace
+
+bool exists(int device) { return device >= 0 && device < device_count(); }
 
 Lock lock_all() {
   if (forked) abort_with("CUDA was called in a forked child");
@@ -220,10 +232,14 @@ Result admit(const char* symbol, Needs needs, Lock& lock) {
 int current_device() { return thread.contexts.at(thread.depth - 1); }
 
 int device_of(Context context) {
-  for (int device = 0; device < kDevices; ++device) {
+  for (int device = 0; exists(device); ++device) {
     if (context == context_of(device) && state().devices.at(device).retained) return device;
   }
   abort_with("that is not a retained context");
+}
+
+bool has_enabled_peer(int device, int peer) {
+  return state().devices.at(device).enabled_peers.test(peer);
 }
 
 void become_device_thread(int device) {
@@ -266,7 +282,7 @@ Result cuGetErrorString(Result result, const char** text) {
 
 Result cuDeviceGetCount(int* count) {
   CUDA_DOUBLE_ENTER(init)
-  *count = kDevices;
+  *count = device_count();
   return Result::success;
 }
 
@@ -311,15 +327,19 @@ Result cuCtxPushCurrent_v2(Context context) {
 Result cuDeviceCanAccessPeer(int* can, int device, int peer) {
   CUDA_DOUBLE_ENTER(init)
   if (!exists(device) || !exists(peer)) return Result::invalid_device;
-  *can = device != peer ? 1 : 0;
+  *can = can_access_peer(device, peer) ? 1 : 0;
   return Result::success;
 }
 
 Result cuCtxEnablePeerAccess(Context peer, unsigned flags) {
   CUDA_DOUBLE_ENTER(context)
   if (flags != 0 || device_of(peer) == current_device()) return Result::invalid_value;
-  const bool was_enabled = std::exchange(state().devices.at(current_device()).reaches_peer, true);
-  return was_enabled ? Result::peer_access_already_enabled : Result::success;
+  if (!can_access_peer(current_device(), device_of(peer))) return Result::invalid_device;
+  if (has_enabled_peer(current_device(), device_of(peer))) {
+    return Result::peer_access_already_enabled;
+  }
+  state().devices.at(current_device()).enabled_peers.set(device_of(peer));
+  return Result::success;
 }
 
 Result cuCtxPopCurrent_v2(Context* context) {

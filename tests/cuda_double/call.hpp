@@ -21,7 +21,9 @@ FARSPAN_CUDA_OPTIONAL_FUNCTIONS(CUDA_DOUBLE_EXPORT)
 FARSPAN_CUDA_EXTRA_FUNCTIONS(CUDA_DOUBLE_EXPORT)
 #undef CUDA_DOUBLE_EXPORT
 
-inline constexpr int kDevices = 2;
+inline constexpr int kMostDevices = 8;
+/// Whether the machine has it; see CUDA_DOUBLE_DEVICES.
+bool exists(int device);
 
 using Lock = std::unique_lock<std::mutex>;
 Lock lock_all();
@@ -63,6 +65,8 @@ Result admit(const char* symbol, Needs needs, Lock& lock);
 int current_device();
 /// Aborts unless the context has been retained.
 int device_of(Context context);
+/// Whether cuCtxEnablePeerAccess has let `device` use the ordinary allocations of `peer`.
+bool has_enabled_peer(int device, int peer);
 /// Marks this thread as one that runs callbacks and kernels for `device`, and may not call CUDA.
 void become_device_thread(int device);
 CaptureMode capture_mode();

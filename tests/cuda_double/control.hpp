@@ -12,7 +12,8 @@
 /// | Variable                | Meaning                                              |
 /// |-------------------------|------------------------------------------------------|
 /// | CUDA_DOUBLE_SEED        | decides how late each piece of work runs             |
-/// | CUDA_DOUBLE_MEMORY      | the bytes on each of the two devices; default 4 GiB  |
+/// | CUDA_DOUBLE_DEVICES     | how many there are: 1 to 8; default 2                |
+/// | CUDA_DOUBLE_MEMORY      | the bytes on each device; default 4 GiB              |
 /// | CUDA_DOUBLE_KERNELS     | plug-ins; see kernels.hpp                            |
 /// | CUDA_DOUBLE_INIT_RESULT | the number that cuInit returns                       |
 /// | CUDA_VISIBLE_DEVICES    | if it is set but empty, there is no device           |
@@ -22,9 +23,10 @@
 /// | CUDA_DOUBLE_BAR1        | set_bar1_bytes; no limit by default                  |
 /// | CUDA_DOUBLE_CORRUPT_SUM | corrupt_sum: 0 is the first launch                   |
 ///
-/// Both devices have GPUDirect RDMA, which a NIC uses through nic.cpp. They differ in the rest:
+/// All devices have peer access to each other, and GPUDirect RDMA, which a NIC uses through
+/// nic.cpp. In the rest cuda:1 differs from the others:
 ///
-/// |                         | cuda:0       | cuda:1  |
+/// |                         | the others   | cuda:1  |
 /// |-------------------------|--------------|---------|
 /// | dma-buf                 | yes          | no      |
 /// | RDMA to virtual memory  | yes          | no      |
@@ -45,6 +47,8 @@ class Control {
 
   /// A negative value makes the attribute unknown, as it is to an old driver.
   virtual void set_attribute(int ordinal, cuda::DeviceAttribute attribute, int value) = 0;
+  /// Holds in both directions. Access that has already been granted stays.
+  virtual void set_peer_access(int one, int other, bool possible) = 0;
   /// Without nvidia-peermem, registering a device address fails with EFAULT.
   virtual void set_peermem(bool loaded) = 0;
   /// Unless it works, registering a dma-buf fails with EOPNOTSUPP.

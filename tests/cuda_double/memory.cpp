@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bitset>
 #include <cstring>
 #include <map>
 #include <memory>
+#include <span>
 
 #include "cuda_double/platform.hpp"
 #include "cuda_double/rdma.hpp"
@@ -18,7 +20,7 @@ namespace {
 
 constexpr std::size_t kGranularity = std::size_t{2} << 20U;
 constexpr std::size_t kJunkBytes = std::size_t{16} << 20U;
-constexpr std::size_t kLargestReservation = std::size_t{1} << 40U;
+constexpr std::size_t kLargestReservation = std::size_t{1} << 43U;
 constexpr int kUnbacked = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 /// Sets a kernel's address for pinned memory apart from the host's, as some machines do.
 constexpr Address kMappedBit = Address{1} << 62U;
@@ -41,6 +43,8 @@ struct Physical {
 
   int device;
   std::size_t size;
+  /// For memory from cuMemCreate: shared pages, which each of its mappings duplicates.
+  void* pages = nullptr;
   bool ever_mapped = false;
   bool rdma_capable = false;
 };
@@ -48,7 +52,7 @@ struct Physical {
 struct Mapped {
   std::size_t size = 0;
   std::shared_ptr<Physical> physical;
-  bool accessible = false;
+  std::bitset<kMostDevices> granted;  ///< The devices that may use it.
   std::uint64_t buffer_id = 0;
   bool exposed = false;
   bool syncs_memops = false;
@@ -62,7 +66,7 @@ struct Pinned {
 
 struct State {
   std::uint64_t capacity = setting("CUDA_DOUBLE_MEMORY", std::uint64_t{4} << 30U);
-  std::array<std::uint64_t, kDevices> used{};
+  std::array<std::uint64_t, kMostDevices> used{};
   std::map<Address, Range> ranges;
   std::map<Address, Range> reusable;
   std::map<Address, Mapped> mappings;
@@ -78,7 +82,10 @@ Physical::Physical(int its_device, std::size_t its_size) : device(its_device), s
   state().used.at(device) += size;
 }
 
-Physical::~Physical() { state().used.at(device) -= size; }
+Physical::~Physical() {
+  state().used.at(device) -= size;
+  if (pages != nullptr) munmap(pages, size);
+}
 
 std::uint64_t free_bytes(int device) { return state().capacity - state().used.at(device); }
 
@@ -134,11 +141,18 @@ std::byte* shifted(Address start) {
   return pointer(start + holding(state().ranges, start)->second.shift);
 }
 
-void map(Address start, const std::shared_ptr<Physical>& physical, bool accessible) {
-  require(mprotect(shifted(start), physical->size, PROT_READ | PROT_WRITE) == 0,
+/// No device may use it yet.
+Mapped& map(Address start, const std::shared_ptr<Physical>& physical) {
+  std::byte* bytes = shifted(start);
+  const std::size_t size = physical->size;
+  require(physical->pages != nullptr
+              ? mremap(physical->pages, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, bytes) == bytes
+              : mprotect(bytes, size, PROT_READ | PROT_WRITE) == 0,
           "the host has no memory for the double");
-  std::memset(shifted(start), 0xDB, std::min(physical->size, kJunkBytes));
-  state().mappings[start] = {physical->size, physical, accessible, state().next_buffer_id++};
+  if (!std::exchange(physical->ever_mapped, true)) {
+    std::memset(bytes, 0xDB, std::min(size, kJunkBytes));
+  }
+  return state().mappings[start] = {size, physical, {}, state().next_buffer_id++};
 }
 
 /// The pages are replaced, so a NIC that still holds them keeps the old ones.
@@ -158,7 +172,7 @@ Result allocate(Address* start, std::size_t size, Kind kind) {
   if (*start == 0) return Result::out_of_memory;
   const auto physical = std::make_shared<Physical>(current_device(), size);
   physical->rdma_capable = kind == Kind::plain;
-  map(*start, physical, true);
+  map(*start, physical).granted.set(current_device());
   return Result::success;
 }
 
@@ -192,7 +206,7 @@ std::vector<Address> whole_mappings(Span span) {
 bool is_valid(const AllocationProperties& properties) {
   const int device = properties.location.id;
   return properties.type == kAllocationPinned && properties.location.type == kLocationDevice &&
-         device >= 0 && device < kDevices &&
+         exists(device) &&
          (properties.rdma_capable == 0 ||
           offers(device, DeviceAttribute::rdma_with_virtual_memory_supported));
 }
@@ -217,10 +231,13 @@ std::byte* backing(Span span, int device) {
           span.start, range->second.size, range->first);
   for (Address at = span.start; at < span.start + span.size;) {
     const auto* mapping = holding(state().mappings, at);
-    require(mapping != nullptr && mapping->second.accessible, "{:#x} is not mapped and accessible",
-            at);
-    require(range->second.kind == Kind::managed || mapping->second.physical->device == device,
-            "{:#x} is memory of another device", at);
+    require(mapping != nullptr && mapping->second.granted.any(),
+            "{:#x} is not mapped and accessible", at);
+    const Kind kind = range->second.kind;
+    const int owner = mapping->second.physical->device;
+    require(mapping->second.granted.test(device) || kind == Kind::managed ||
+                (kind == Kind::plain && has_enabled_peer(device, owner)),
+            "{:#x} is memory of another device, or cuda:{} was not granted access", at, device);
     at = mapping->first + mapping->second.size;
   }
   return shifted(span.start);
@@ -342,8 +359,12 @@ Result cuMemCreate(MemoryHandle* handle, std::size_t size, const AllocationPrope
   require(size % kGranularity == 0, "the size is not a multiple of the granularity");
   if (size == 0 || !is_valid(*properties) || flags != 0) return Result::invalid_value;
   if (size > free_bytes(properties->location.id)) return Result::out_of_memory;
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                     MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (pages == MAP_FAILED) return Result::out_of_memory;
   *handle = state().next_handle++;
   state().handles[*handle] = std::make_shared<Physical>(properties->location.id, size);
+  state().handles[*handle]->pages = pages;
   state().handles[*handle]->rdma_capable = properties->rdma_capable != 0;
   return Result::success;
 }
@@ -366,21 +387,27 @@ Result cuMemMap(Address start, std::size_t size, std::size_t offset, MemoryHandl
               size <= range->first + range->second.size - start &&
               !overlaps(state().mappings, {start, size}),
           "the addresses are not reserved and unmapped");
-  require(!std::exchange(found->second->ever_mapped, true), "mapping twice is not modelled");
-  map(start, found->second, false);
+  map(start, found->second);
   return Result::success;
 }
 
 Result cuMemSetAccess(Address start, std::size_t size, const Access* access, std::size_t count) {
   CUDA_DOUBLE_ENTER(init)
-  for (const Address each : whole_mappings({start, size})) {
-    Mapped& mapping = state().mappings.at(each);
-    require(count == 1 && access->flags == kAccessReadWrite &&
-                access->location.type == kLocationDevice &&
-                access->location.id == mapping.physical->device,
-            "only read-write access for the memory's own device is modelled");
-    mapping.accessible = true;
+  if (count == 0) return Result::invalid_value;
+  const std::vector<Address> starts = whole_mappings({start, size});
+  std::bitset<kMostDevices> granted;
+  for (const Access& grant : std::span(access, count)) {
+    require(grant.flags == kAccessReadWrite && grant.location.type == kLocationDevice,
+            "only read-write access for devices is modelled");
+    const int user = grant.location.id;
+    if (!exists(user)) return Result::invalid_device;
+    for (const Address each : starts) {
+      const int owner = state().mappings.at(each).physical->device;
+      if (user != owner && !can_access_peer(user, owner)) return Result::invalid_device;
+    }
+    granted.set(user);
   }
+  for (const Address each : starts) state().mappings.at(each).granted |= granted;
   return Result::success;
 }
 

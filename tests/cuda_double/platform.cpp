@@ -1,5 +1,6 @@
 #include "cuda_double/platform.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <sstream>
 
@@ -27,13 +28,18 @@ Platform::Platform()
   }
 }
 
+bool can_access_peer(int device, int peer) {
+  const auto found = platform().peer_access.find(std::minmax(device, peer));
+  return device != peer && (found == platform().peer_access.end() || found->second);
+}
+
 int attribute_of(int device, DeviceAttribute attribute) {
   const auto found = platform().attributes.find({device, attribute});
   if (found != platform().attributes.end()) return found->second;
   switch (attribute) {
     case DeviceAttribute::multiprocessor_count: return 4;
     // Where tests/guest has a device on NUMA node 0, and one on node 1.
-    case DeviceAttribute::pci_bus: return device == 0 ? 0x43 : 0x83;
+    case DeviceAttribute::pci_bus: return device < 2 ? 0x43 + 0x40 * device : 0xC0 + device;
     case DeviceAttribute::pci_device:
     case DeviceAttribute::pci_domain: return 0;
     case DeviceAttribute::compute_capability_major: return 9;
@@ -42,9 +48,9 @@ int attribute_of(int device, DeviceAttribute attribute) {
     case DeviceAttribute::rdma_supported: return 1;
     case DeviceAttribute::rdma_with_virtual_memory_supported:
     case DeviceAttribute::read_only_host_register_supported:
-    case DeviceAttribute::dma_buf_supported: return device == 0 ? 1 : 0;
+    case DeviceAttribute::dma_buf_supported: return device != 1 ? 1 : 0;
     case DeviceAttribute::rdma_flush_options: return kFlushOptionHost;
-    case DeviceAttribute::rdma_writes_ordering: return device == 0 ? 0 : kOrderingOwner;
+    case DeviceAttribute::rdma_writes_ordering: return device != 1 ? 0 : kOrderingOwner;
   }
   abort_with(fmt::format("attribute {} is not modelled", static_cast<int>(attribute)));
 }

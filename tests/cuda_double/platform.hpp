@@ -18,6 +18,8 @@ struct Platform {
 
   /// By device and attribute, those that differ from the model's.
   std::map<std::pair<int, DeviceAttribute>, int> attributes;
+  /// By pair of devices, the lower first. Those that are not listed have it.
+  std::map<std::pair<int, int>, bool> peer_access;
   bool peermem;
   bool nic_takes_dma_buf;
   std::uint64_t bar1_bytes;
@@ -31,6 +33,8 @@ struct Platform {
 };
 
 inline Platform& platform() { return global<Platform>(); }
+
+bool can_access_peer(int device, int peer);
 
 /// Negative if the driver does not know it.
 int attribute_of(int device, DeviceAttribute attribute);

@@ -59,7 +59,7 @@ struct State {
   std::uint64_t next_seed = setting("CUDA_DOUBLE_SEED", 1) << 20U;
   std::map<Stream, std::shared_ptr<Queue>> streams;
   std::map<Event, EventState> events;
-  std::array<std::shared_ptr<Queue>, kDevices> legacy;
+  std::array<std::shared_ptr<Queue>, kMostDevices> legacy;
   std::vector<std::shared_ptr<Queue>> queues;  // Destroyed ones too, until they are empty.
   std::condition_variable progress;
 };

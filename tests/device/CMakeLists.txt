@@ -1,6 +1,8 @@
 farspan_gpu_test(device
   SOURCES driver_test.cpp exposure_test.cpp host_test.cpp memory_test.cpp ordering_test.cpp
-  USES farspan_codec)
+          tiers_test.cpp
+  USES farspan_codec
+  ENVIRONMENT CUDA_DOUBLE_DEVICES=4)
 add_dependencies(device_test farspan_old_cuda_double)
 
 get_target_property(has_kernels farspan_device FARSPAN_HAS_KERNELS)

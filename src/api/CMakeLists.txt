@@ -2,6 +2,7 @@ farspan_layer(api
   SOURCES node.cpp pool.cpp region.cpp stream.cpp transfer.cpp
   USES farspan_base
   PRIVATE farspan_node farspan_paging)
+target_sources(farspan_api PRIVATE file.cpp managed.cpp)
 set_source_files_properties(node.cpp
   PROPERTIES COMPILE_DEFINITIONS FARSPAN_VERSION="${PROJECT_VERSION}")
 

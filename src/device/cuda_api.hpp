@@ -48,6 +48,7 @@ enum class DeviceAttribute : int {
   pci_domain = 50,
   compute_capability_major = 75,
   compute_capability_minor = 76,
+  concurrent_managed_access = 89,
   virtual_memory_supported = 102,
   rdma_with_virtual_memory_supported = 110,
   read_only_host_register_supported = 113,
@@ -78,6 +79,13 @@ enum class RangeHandle : int { dma_buf = 1 };
 enum class FlushTarget : int { current_context = 0 };
 enum class FlushScope : int { owner = 100 };
 
+enum class Advice : int {
+  set_read_mostly = 1,
+  unset_read_mostly = 2,
+  set_preferred_location = 3,
+  unset_preferred_location = 4,
+};
+
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
 inline constexpr unsigned kHostRegisterPortable = 1;
@@ -86,6 +94,8 @@ inline constexpr unsigned kHostRegisterReadOnly = 8;
 inline constexpr int kFlushOptionHost = 1;
 inline constexpr int kOrderingOwner = 100;
 inline constexpr int kLocationDevice = 1;
+inline constexpr int kLocationHost = 2;
+inline constexpr int kDeviceCpu = -1;
 inline constexpr int kAllocationPinned = 1;
 inline constexpr int kAccessReadWrite = 3;
 
@@ -182,6 +192,13 @@ struct Access {
   X(mem_get_handle_for_address_range, cuMemGetHandleForAddressRange,                               \
     (void* handle, Address, std::size_t, RangeHandle, unsigned long long flags))                   \
   X(flush_rdma_writes, cuFlushGPUDirectRDMAWrites, (FlushTarget, FlushScope))
+
+/// Those that CUDA 12.2 gave a second version. The first is for drivers that lack it.
+#define FARSPAN_CUDA_VERSIONED_FUNCTIONS(X)                                                        \
+  X(mem_prefetch, cuMemPrefetchAsync_v2, (Address, std::size_t, Location, unsigned flags, Stream)) \
+  X(mem_prefetch_v1, cuMemPrefetchAsync, (Address, std::size_t, int device, Stream))               \
+  X(mem_advise, cuMemAdvise_v2, (Address, std::size_t, Advice, Location))                          \
+  X(mem_advise_v1, cuMemAdvise, (Address, std::size_t, Advice, int device))
 // clang-format on
 
 inline Address address(const void* pointer) { return reinterpret_cast<Address>(pointer); }

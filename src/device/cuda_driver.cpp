@@ -63,6 +63,7 @@ Driver load() {
 #define FARSPAN_CUDA_BIND(name, symbol, parameters) \
   cuda.name = reinterpret_cast<decltype(cuda.name)>(dlsym(library, #symbol));
   FARSPAN_CUDA_OPTIONAL_FUNCTIONS(FARSPAN_CUDA_BIND)
+  FARSPAN_CUDA_VERSIONED_FUNCTIONS(FARSPAN_CUDA_BIND)
 #undef FARSPAN_CUDA_BIND
   const Result result = cuda.init(0);
   if (result != Result::success) fail_to_start(cuda, result);

@@ -16,7 +16,8 @@ struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define FARSPAN_CUDA_MEMBER(name, symbol, parameters) Result(*name) parameters = nullptr;
   FARSPAN_CUDA_FUNCTIONS(FARSPAN_CUDA_MEMBER)
-  FARSPAN_CUDA_OPTIONAL_FUNCTIONS(FARSPAN_CUDA_MEMBER)  // Null if the driver lacks them.
+  FARSPAN_CUDA_OPTIONAL_FUNCTIONS(FARSPAN_CUDA_MEMBER)   // Null if the driver lacks them.
+  FARSPAN_CUDA_VERSIONED_FUNCTIONS(FARSPAN_CUDA_MEMBER)  // Likewise.
 #undef FARSPAN_CUDA_MEMBER
 };
 

@@ -302,6 +302,11 @@ std::unique_ptr<Memory> pin_cuda_read_only(int ordinal, ConstBuffer mapping) {
   return std::make_unique<ReadOnlyPin>(ordinal, mapping);
 }
 
+bool is_cuda_managed(int ordinal, const void* address) {
+  const cuda::ContextScope scope(ordinal);
+  return Pointer(cuda::address(address)).managed != 0;
+}
+
 std::uint64_t cuda_allocation_id(int ordinal, const void* address) {
   const cuda::ContextScope scope(ordinal);
   const Pointer pointer(cuda::address(address));

@@ -26,6 +26,7 @@ std::unique_ptr<Memory> allocate_cuda_pinned(int ordinal, std::size_t size,
 std::unique_ptr<Memory> pin_cuda_read_only(int ordinal, ConstBuffer mapping);
 
 ConstBuffer check_cuda_buffer(int ordinal, ConstBuffer buffer);
+bool is_cuda_managed(int ordinal, const void* address);
 std::uint64_t cuda_allocation_id(int ordinal, const void* address);
 
 }  // namespace farspan::device

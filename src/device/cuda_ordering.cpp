@@ -63,6 +63,10 @@ std::unique_ptr<Event> CudaEvents::record(Queue queue) {
   return event;
 }
 
+cuda::Event CudaEvents::handle_of(const Event& event) {
+  return static_cast<const Recorded&>(event).get();
+}
+
 cuda::Event CudaEvents::take() {
   cuda::Event event = nullptr;
   {

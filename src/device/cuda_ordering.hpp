@@ -17,6 +17,8 @@ class CudaEvents {
   explicit CudaEvents(int ordinal) : ordinal_(ordinal) {}
 
   [[nodiscard]] std::unique_ptr<Event> record(Queue queue);
+  /// The driver's own, for an event from `record`.
+  static cuda::Event handle_of(const Event& event);
 
  private:
   class Recorded;

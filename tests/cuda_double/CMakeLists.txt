@@ -1,5 +1,5 @@
 add_library(cuda_double_objects OBJECT
-  call.cpp memory.cpp platform.cpp rdma.cpp streams.cpp sum.cpp work.cpp)
+  call.cpp cufile.cpp managed.cpp memory.cpp platform.cpp rdma.cpp streams.cpp sum.cpp work.cpp)
 target_include_directories(cuda_double_objects
   PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(cuda_double_objects PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
@@ -11,6 +11,9 @@ function(farspan_driver_double target folder)
   target_link_libraries(${target} PRIVATE cuda_double_objects)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  # It stands in for libcufile too.
+  add_custom_command(TARGET ${target} POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+    libcuda.so.1 ${PROJECT_BINARY_DIR}/${folder}/libcufile.so.0)
 endfunction()
 
 farspan_driver_double(farspan_cuda_double cuda_double)

@@ -13,6 +13,7 @@
 #include <string>
 
 #include "cuda_double/control.hpp"
+#include "cuda_double/managed.hpp"
 #include "cuda_double/memory.hpp"
 #include "cuda_double/platform.hpp"
 #include "cuda_double/rdma.hpp"
@@ -145,9 +146,19 @@ class Controller final : public Control {
     const Lock lock = lock_all();
     platform().reuses_addresses = reused;
   }
+  void hold_copies(bool held) override {
+    const Lock lock = lock_all();
+    platform().holds_copies = held;
+    wake_streams();
+  }
+  void set_direct_storage(bool direct) override {
+    const Lock lock = lock_all();
+    platform().has_direct_storage = direct;
+  }
   void repair() override {
     Lock lock = lock_all();
     platform() = {};
+    wake_streams();
     state().copies_before_fault = -1;
     for (auto& [name, symbol] : state().symbols) symbol.failing_call = 0;
     for (int device = 0; exists(device); ++device) {
@@ -178,6 +189,18 @@ class Controller final : public Control {
   std::uint64_t bytes_to_host() override {
     const Lock lock = lock_all();
     return platform().bytes_to_host;
+  }
+  bool is_resident(const void* start, int ordinal) override {
+    const Lock lock = lock_all();
+    return has_managed_copy(address(start), ordinal);
+  }
+  std::uint64_t managed_faults() override {
+    const Lock lock = lock_all();
+    return platform().managed_faults;
+  }
+  std::uint64_t most_managed_bytes() override {
+    const Lock lock = lock_all();
+    return platform().most_managed_bytes;
   }
   std::vector<std::string> events() override {
     const Lock lock = lock_all();

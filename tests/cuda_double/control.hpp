@@ -6,8 +6,9 @@
 
 #include "device/cuda_api.hpp"
 
-/// A strict stand-in for libcuda.so.1, chosen by LD_LIBRARY_PATH; docs/gpu.md lists its rules.
-/// A program that breaks one is aborted with "CUDA double: <the call>: <the rule>".
+/// A strict stand-in for libcuda.so.1 and libcufile.so.0, chosen by LD_LIBRARY_PATH; docs/gpu.md
+/// lists its rules. A program that breaks one is aborted with "CUDA double: <the call>: <the
+/// rule>".
 ///
 /// | Variable                | Meaning                                              |
 /// |-------------------------|------------------------------------------------------|
@@ -22,6 +23,7 @@
 /// | CUDA_DOUBLE_NIC_DMA_BUF | set_nic_dma_buf: 0 or 1, the default                 |
 /// | CUDA_DOUBLE_BAR1        | set_bar1_bytes; no limit by default                  |
 /// | CUDA_DOUBLE_CORRUPT_SUM | corrupt_sum: 0 is the first launch                   |
+/// | CUDA_DOUBLE_NVIDIA_FS   | whether that module is loaded: 0 or 1, the default   |
 ///
 /// All devices have peer access to each other, and GPUDirect RDMA, which a NIC uses through
 /// nic.cpp. In the rest cuda:1 differs from the others:
@@ -62,9 +64,13 @@ class Control {
   virtual void allow_free_while_registered(bool allowed) = 0;
   /// Addresses that are freed from now on go to the next allocation of their size and kind.
   virtual void reuse_addresses(bool reused) = 0;
+  /// While they are held, no copy or prefetch starts to run.
+  virtual void hold_copies(bool held) = 0;
+  /// Whether files lie where cuFile can read them directly.
+  virtual void set_direct_storage(bool direct) = 0;
 
   /// Undoes all of the above, which no real driver can, so that the next test may run: the
-  /// environment holds again. Also clears `events` and the bytes copied.
+  /// environment holds again. Also clears `events`, the bytes copied and the managed tallies.
   virtual void repair() = 0;
 
   /// How often `symbol` has been called.
@@ -77,8 +83,16 @@ class Control {
   /// The bytes of the copies from the host that have been started, and of those to it.
   virtual std::uint64_t bytes_to_device() = 0;
   virtual std::uint64_t bytes_to_host() = 0;
+  /// Managed memory moves in pages of 2 MiB, which start on the host. The host's own accesses move
+  /// none. Whether the page with `address` has a copy on that device, or on the host for -1.
+  virtual bool is_resident(const void* address, int ordinal) = 0;
+  /// The pages that kernels, fills and copies within a device found absent, and then fetched.
+  virtual std::uint64_t managed_faults() = 0;
+  /// The most that any one device has held at a time.
+  virtual std::uint64_t most_managed_bytes() = 0;
   /// What has succeeded, in order: "export", "register dma-buf", "register peermem", "flush",
   /// "sum" (its launch), "deregister", and "free" for memory that was exported or registered.
+  /// Of cuFile: "direct read", "compatible read", and "deregister file".
   virtual std::vector<std::string> events() = 0;
 
  protected:

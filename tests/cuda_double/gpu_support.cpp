@@ -1,12 +1,14 @@
 #include "cuda_double/gpu_support.hpp"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <iostream>
 #include <mutex>
 #include <thread>
 
@@ -83,6 +85,29 @@ cuda_double::Control& cuda_double() {
 cuda_double::Bus& cuda_double_bus() {
   cuda_double();
   return *reinterpret_cast<cuda_double::Bus* (*)()>(driver_symbol("cuda_double_bus"))();
+}
+
+std::filesystem::path folder_of_double() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
+         "cuda_double";
+}
+
+void expect_in_fresh_process(const char* variable, const std::string& value,
+                             const std::function<::testing::AssertionResult()>& check) {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  const char* found = std::getenv(variable);
+  const auto before = found != nullptr ? std::optional<std::string>(found) : std::nullopt;
+  setenv(variable, value.c_str(), 1);
+  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  EXPECT_EXIT(
+      {
+        const auto outcome = check();
+        std::cerr << outcome.message();
+        _exit(outcome ? 0 : 1);
+      },
+      ::testing::ExitedWithCode(0), "");
+  before ? setenv(variable, before->c_str(), 1) : unsetenv(variable);
+  // NOLINTEND(concurrency-mt-unsafe)
 }
 
 bool has_sum_kernel() { return device::sum_image() != nullptr; }

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <cstddef>
+#include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -33,6 +35,13 @@ class GpuTest : public ::testing::Test {
 cuda_double::Control& cuda_double();
 /// Lets a test act as a NIC. Throws likewise.
 cuda_double::Bus& cuda_double_bus();
+
+/// Holds the double, and in "old" one that lacks what recent drivers have added.
+std::filesystem::path folder_of_double();
+/// Expects that `check` succeeds in a fresh process that has `variable` set. That process runs the
+/// test again up to here.
+void expect_in_fresh_process(const char* variable, const std::string& value,
+                             const std::function<::testing::AssertionResult()>& check);
 
 /// Whether the build has the checksum kernel, which takes nvcc.
 bool has_sum_kernel();

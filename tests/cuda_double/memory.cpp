@@ -12,6 +12,7 @@
 #include <memory>
 #include <span>
 
+#include "cuda_double/managed.hpp"
 #include "cuda_double/platform.hpp"
 #include "cuda_double/rdma.hpp"
 
@@ -34,15 +35,16 @@ struct Range {
   std::size_t shift = 0;
 };
 
-/// Counts against a device's capacity for as long as it lives.
+/// Counts against a device's capacity for as long as it lives, unless it is managed.
 struct Physical {
-  Physical(int its_device, std::size_t its_size);
+  Physical(int its_device, std::size_t its_size, bool is_managed = false);
   Physical(const Physical&) = delete;
   Physical& operator=(const Physical&) = delete;
   ~Physical();
 
   int device;
   std::size_t size;
+  std::size_t counted;
   /// For memory from cuMemCreate: shared pages, which each of its mappings duplicates.
   void* pages = nullptr;
   bool ever_mapped = false;
@@ -78,12 +80,13 @@ struct State {
 
 State& state() { return global<State>(); }
 
-Physical::Physical(int its_device, std::size_t its_size) : device(its_device), size(its_size) {
-  state().used.at(device) += size;
+Physical::Physical(int its_device, std::size_t its_size, bool is_managed)
+    : device(its_device), size(its_size), counted(is_managed ? 0 : its_size) {
+  state().used.at(device) += counted;
 }
 
 Physical::~Physical() {
-  state().used.at(device) -= size;
+  state().used.at(device) -= counted;
   if (pages != nullptr) munmap(pages, size);
 }
 
@@ -167,10 +170,12 @@ void unmap(Address start) {
 Result allocate(Address* start, std::size_t size, Kind kind) {
   require_no_capture();
   if (size == 0) return Result::invalid_value;
-  if (size > free_bytes(current_device())) return Result::out_of_memory;
+  const bool is_managed = kind == Kind::managed;
+  if (!is_managed && size > free_bytes(current_device())) return Result::out_of_memory;
   *start = reserve(size, kind);
   if (*start == 0) return Result::out_of_memory;
-  const auto physical = std::make_shared<Physical>(current_device(), size);
+  const auto physical = std::make_shared<Physical>(current_device(), size, is_managed);
+  if (is_managed) add_managed({*start, size});
   physical->rdma_capable = kind == Kind::plain;
   map(*start, physical).granted.set(current_device());
   return Result::success;
@@ -185,6 +190,7 @@ const Range& allocation_at(Address start) {
 
 void free_allocation(Address start) {
   require_unused({start, allocation_at(start).size});
+  remove_managed({start, allocation_at(start).size});
   unmap(start);
   unreserve(start);
 }

@@ -44,6 +44,7 @@ int attribute_of(int device, DeviceAttribute attribute) {
     case DeviceAttribute::pci_domain: return 0;
     case DeviceAttribute::compute_capability_major: return 9;
     case DeviceAttribute::compute_capability_minor: return 0;
+    case DeviceAttribute::concurrent_managed_access:
     case DeviceAttribute::virtual_memory_supported:
     case DeviceAttribute::rdma_supported: return 1;
     case DeviceAttribute::rdma_with_virtual_memory_supported:

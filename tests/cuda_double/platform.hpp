@@ -26,9 +26,13 @@ struct Platform {
   std::int64_t sums_before_corruption;  ///< Negative for never.
   bool frees_registered = false;
   bool reuses_addresses = false;
+  bool holds_copies = false;
+  bool has_direct_storage = true;
 
   std::uint64_t bytes_to_device = 0;
   std::uint64_t bytes_to_host = 0;
+  std::uint64_t managed_faults = 0;
+  std::uint64_t most_managed_bytes = 0;
   std::vector<std::string> events;
 };
 

@@ -11,6 +11,8 @@
 #include <random>
 #include <thread>
 
+#include "cuda_double/platform.hpp"
+
 namespace farspan::cuda_double {
 namespace {
 
@@ -84,7 +86,10 @@ void run_front(Queue& queue, Lock& lock) {
   lock.unlock();
   std::this_thread::sleep_until(entry.due);
   lock.lock();
-  if (entry.work.kind == Work::Kind::copy) count_copy(queue.device);
+  if (entry.work.kind == Work::Kind::copy) {
+    state().progress.wait(lock, [] { return !platform().holds_copies; });
+    count_copy(queue.device);
+  }
   if (entry.work.body && !is_broken(queue.device)) {
     queue.running = entry.work.kind != Work::Kind::callback;
     lock.unlock();
@@ -219,6 +224,8 @@ void require_no_capture() {
               !any_queue([](const Queue& queue) { return queue.capturing; }),
           "this call ruins the graph that is being captured");
 }
+
+void wake_streams() { state().progress.notify_all(); }
 
 void await_running_work(int device, Lock& lock) {
   state().progress.wait(lock, [&] {

@@ -39,6 +39,8 @@ void require_idle(int device);
 /// For calls that the real driver refuses while any thread captures a graph in global mode.
 void require_no_capture();
 
+/// Lets streams see that their copies are no longer held.
+void wake_streams();
 /// Waits for the copies and kernels that have already started.
 void await_running_work(int device, Lock& lock);
 /// Waits until all of the device's streams are empty.

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "cuda_double/kernels.hpp"
+#include "cuda_double/managed.hpp"
 #include "cuda_double/memory.hpp"
 #include "cuda_double/platform.hpp"
 #include "cuda_double/sum.hpp"
@@ -27,6 +28,11 @@ Result copy(std::byte* to, const std::byte* from, Span target, Span source, Stre
                   .body = [=] { std::memcpy(to, from, target.size); },
                   .uses = {target, source}});
   return Result::success;
+}
+
+void touch(Span span, Use use) {
+  const Lock lock = lock_all();
+  touch_managed(span, use);
 }
 
 std::map<std::string, Kernel> load_kernels() {
@@ -75,7 +81,9 @@ void* translate(const void* device_pointer, std::size_t bytes) {
     require_pinned({*host, bytes}, Use::write);
     return pointer(*host);
   }
-  return backing({address(device_pointer), bytes});
+  std::byte* place = backing({address(device_pointer), bytes});
+  touch_managed({address(device_pointer), bytes}, Use::read);
+  return place;
 }
 
 /// Every word of the arguments that points at device memory, or at mapped host memory.
@@ -140,7 +148,15 @@ Result cuMemcpyDtoDAsync_v2(Address to, Address from, std::size_t size, Stream s
   require(to + size <= from || from + size <= to, "the source and the destination overlap");
   const Span target{to, size};
   const Span source{from, size};
-  return copy(backing(target), backing(source), target, source, stream);
+  submit(stream, {.kind = Work::Kind::copy,
+                  .body =
+                      [=, into = backing(target), out_of = backing(source)] {
+                        touch(source, Use::read);
+                        touch(target, Use::write);
+                        std::memcpy(into, out_of, size);
+                      },
+                  .uses = {target, source}});
+  return Result::success;
 }
 
 Result cuMemcpyPeerAsync(Address to, Context to_context, Address from, Context from_context,
@@ -158,7 +174,11 @@ Result cuMemsetD8Async(Address to, unsigned char value, std::size_t size, Stream
   if (size == 0) return Result::success;
   std::byte* bytes = backing({to, size});
   submit(stream, {.kind = Work::Kind::kernel,
-                  .body = [=] { std::memset(bytes, value, size); },
+                  .body =
+                      [=] {
+                        touch({to, size}, Use::write);
+                        std::memset(bytes, value, size);
+                      },
                   .uses = {{to, size}}});
   return Result::success;
 }

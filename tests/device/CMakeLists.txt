@@ -22,3 +22,10 @@ if(FARSPAN_CUDA_INCLUDE_DIR)
     target_include_directories(device_test SYSTEM PRIVATE ${FARSPAN_CUDA_INCLUDE_DIR})
   endif()
 endif()
+
+# Likewise, where cuFile's header is installed too.
+find_path(FARSPAN_CUFILE_INCLUDE_DIR cufile.h HINTS ${FARSPAN_CUDA_INCLUDE_DIR})
+if(recent AND FARSPAN_CUFILE_INCLUDE_DIR)
+  target_sources(device_test PRIVATE cufile_api_check.cpp)
+  target_include_directories(device_test SYSTEM PRIVATE ${FARSPAN_CUFILE_INCLUDE_DIR})
+endif()

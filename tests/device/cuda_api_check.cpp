@@ -1,12 +1,14 @@
 // Compiles only if our declarations of the driver API agree with the toolkit's.
 
 #include <cuda.h>
+#include <cudaTypedefs.h>
 
 #include <cstddef>
 #include <string_view>
 #include <type_traits>
 
 #include "cuda_double/extra_api.hpp"
+#include "device/cuda_driver.hpp"
 
 namespace farspan::cuda {
 namespace {
@@ -46,6 +48,7 @@ SAME_TYPE(Granularity, CUmemAllocationGranularity_flags);
 SAME_TYPE(RangeHandle, CUmemRangeHandleType);
 SAME_TYPE(FlushTarget, CUflushGPUDirectRDMAWritesTarget);
 SAME_TYPE(FlushScope, CUflushGPUDirectRDMAWritesScope);
+SAME_TYPE(Advice, CUmem_advise);
 SAME_TYPE(Location, CUmemLocation);
 SAME_TYPE(AllocationProperties, CUmemAllocationProp);
 SAME_TYPE(Access, CUmemAccessDesc);
@@ -59,6 +62,20 @@ SAME_TYPE(Access, CUmemAccessDesc);
 FARSPAN_CUDA_FUNCTIONS(SAME_FUNCTION)
 FARSPAN_CUDA_OPTIONAL_FUNCTIONS(SAME_FUNCTION)
 FARSPAN_CUDA_EXTRA_FUNCTIONS(SAME_FUNCTION)
+
+// cuda.h declares one version of these, and cudaTypedefs.h all.
+#define SAME_VERSION(name, real) \
+  static_assert(std::is_same_v<RealType<decltype(Driver::name)>, real>)
+
+SAME_VERSION(mem_prefetch_v1, PFN_cuMemPrefetchAsync_v8000);
+SAME_VERSION(mem_advise_v1, PFN_cuMemAdvise_v8000);
+#if CUDA_VERSION >= 12020
+SAME_VERSION(mem_prefetch, PFN_cuMemPrefetchAsync_v12020);
+SAME_VERSION(mem_prefetch, decltype(&cuMemPrefetchAsync_v2));
+SAME_VERSION(mem_advise, PFN_cuMemAdvise_v12020);
+SAME_VERSION(mem_advise, decltype(&cuMemAdvise_v2));
+static_assert(kLocationHost == CU_MEM_LOCATION_TYPE_HOST);
+#endif
 
 #define SAME_VALUE(ours, real) static_assert(static_cast<long>(ours) == static_cast<long>(real))
 
@@ -132,6 +149,13 @@ SAME_VALUE(kOrderingOwner, CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER);
 SAME_VALUE(kLocationDevice, CU_MEM_LOCATION_TYPE_DEVICE);
 SAME_VALUE(kAllocationPinned, CU_MEM_ALLOCATION_TYPE_PINNED);
 SAME_VALUE(kAccessReadWrite, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+SAME_VALUE(kDeviceCpu, CU_DEVICE_CPU);
+SAME_VALUE(DeviceAttribute::concurrent_managed_access,
+           CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS);
+SAME_VALUE(Advice::set_read_mostly, CU_MEM_ADVISE_SET_READ_MOSTLY);
+SAME_VALUE(Advice::unset_read_mostly, CU_MEM_ADVISE_UNSET_READ_MOSTLY);
+SAME_VALUE(Advice::set_preferred_location, CU_MEM_ADVISE_SET_PREFERRED_LOCATION);
+SAME_VALUE(Advice::unset_preferred_location, CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION);
 SAME_VALUE(kAttachGlobal, CU_MEM_ATTACH_GLOBAL);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): a type cannot stand in parentheses.

@@ -7,8 +7,6 @@
 
 #include <filesystem>
 #include <fstream>
-#include <functional>
-#include <iostream>
 #include <thread>
 
 #include "base/fail.hpp"
@@ -100,34 +98,10 @@ TEST_F(Driver, ForkedChildKeepsWhatItMappedWhereStagingWas) {
   EXPECT_EQ(status, 0);
 }
 
-/// Expects that `check` succeeds in a fresh process that has `variable` set.
-void expect_in_fresh_process(const char* variable, const std::string& value,
-                             const std::function<::testing::AssertionResult()>& check) {
-  // NOLINTBEGIN(concurrency-mt-unsafe)
-  const char* found = std::getenv(variable);
-  const auto before = found != nullptr ? std::optional<std::string>(found) : std::nullopt;
-  setenv(variable, value.c_str(), 1);
-  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
-  EXPECT_EXIT(
-      {
-        const auto outcome = check();
-        std::cerr << outcome.message();
-        _exit(outcome ? 0 : 1);
-      },
-      ::testing::ExitedWithCode(0), "");
-  before ? setenv(variable, before->c_str(), 1) : unsetenv(variable);
-  // NOLINTEND(concurrency-mt-unsafe)
-}
-
 void expect_failure_to_start(const char* variable, const std::string& value, const char* text) {
   expect_in_fresh_process(variable, value, [&] {
     return throws(ErrorCode::device, text, [] { device::backend("cuda:0"); });
   });
-}
-
-std::filesystem::path folder_of_double() {
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
-         "cuda_double";
 }
 
 TEST(StartOnDouble, OldDriverServesWithoutDmaBufOrFlush) {

@@ -22,6 +22,7 @@ from farspan._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from farspan._file import LoadResult, load_file
 from farspan._future import Future
 from farspan._native import Chunk
 from farspan._pool import Node, Pool, connect, serve
@@ -44,6 +45,7 @@ __all__ = [
     "Future",
     "Holding",
     "InvalidArgumentError",
+    "LoadResult",
     "LostError",
     "NoSpaceError",
     "Node",
@@ -66,6 +68,7 @@ __all__ = [
     "UnsupportedError",
     "connect",
     "doctor",
+    "load_file",
     "plan",
     "serve",
     "topology",

@@ -17,6 +17,7 @@ namespace farspan::python {
 using Seconds = std::optional<double>;
 using RegionClass = nb::class_<Held<Region>>;
 
+void bind_file(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_transfers(nb::module_& module, RegionClass& region);

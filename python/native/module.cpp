@@ -62,4 +62,5 @@ NB_MODULE(_native, module) {
   python::bind_region(module);
   python::bind_pool(module);
   python::bind_machine(module);
+  python::bind_file(module);
 }

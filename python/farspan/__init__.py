@@ -23,6 +23,7 @@ from farspan._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from farspan._file import LoadResult, load_file
 from farspan._future import Future
 from farspan._mapping import Mapping, MapStats
 from farspan._native import Chunk, Pin
@@ -48,6 +49,7 @@ __all__ = [
     "Future",
     "Holding",
     "InvalidArgumentError",
+    "LoadResult",
     "LostError",
     "MapStats",
     "Mapping",
@@ -74,6 +76,7 @@ __all__ = [
     "UnsupportedError",
     "connect",
     "doctor",
+    "load_file",
     "plan",
     "serve",
     "topology",

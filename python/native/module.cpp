@@ -64,4 +64,5 @@ NB_MODULE(_native, module) {
   python::bind_pool(module);
   python::bind_mappings(module);
   python::bind_machine(module);
+  python::bind_file(module);
 }

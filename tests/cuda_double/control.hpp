@@ -6,13 +6,15 @@
 
 #include "device/cuda_api.hpp"
 
-/// A strict stand-in for libcuda.so.1, chosen by LD_LIBRARY_PATH; docs/gpu.md lists its rules.
-/// A program that breaks one is aborted with "CUDA double: <the call>: <the rule>".
+/// A strict stand-in for libcuda.so.1 and libcufile.so.0, chosen by LD_LIBRARY_PATH; docs/gpu.md
+/// lists its rules. A program that breaks one is aborted with "CUDA double: <the call>: <the
+/// rule>".
 ///
 /// | Variable                | Meaning                                              |
 /// |-------------------------|------------------------------------------------------|
 /// | CUDA_DOUBLE_SEED        | decides how late each piece of work runs             |
-/// | CUDA_DOUBLE_MEMORY      | the bytes on each of the two devices; default 4 GiB  |
+/// | CUDA_DOUBLE_DEVICES     | how many there are: 1 to 8; default 2                |
+/// | CUDA_DOUBLE_MEMORY      | the bytes on each device; default 4 GiB              |
 /// | CUDA_DOUBLE_KERNELS     | plug-ins; see kernels.hpp                            |
 /// | CUDA_DOUBLE_INIT_RESULT | the number that cuInit returns                       |
 /// | CUDA_VISIBLE_DEVICES    | if it is set but empty, there is no device           |
@@ -21,10 +23,12 @@
 /// | CUDA_DOUBLE_NIC_DMA_BUF | set_nic_dma_buf: 0 or 1, the default                 |
 /// | CUDA_DOUBLE_BAR1        | set_bar1_bytes; no limit by default                  |
 /// | CUDA_DOUBLE_CORRUPT_SUM | corrupt_sum: 0 is the first launch                   |
+/// | CUDA_DOUBLE_NVIDIA_FS   | whether that module is loaded: 0 or 1, the default   |
 ///
-/// Both devices have GPUDirect RDMA, which a NIC uses through nic.cpp. They differ in the rest:
+/// All devices have peer access to each other, and GPUDirect RDMA, which a NIC uses through
+/// nic.cpp. In the rest cuda:1 differs from the others:
 ///
-/// |                         | cuda:0       | cuda:1  |
+/// |                         | the others   | cuda:1  |
 /// |-------------------------|--------------|---------|
 /// | dma-buf                 | yes          | no      |
 /// | RDMA to virtual memory  | yes          | no      |
@@ -45,6 +49,8 @@ class Control {
 
   /// A negative value makes the attribute unknown, as it is to an old driver.
   virtual void set_attribute(int ordinal, cuda::DeviceAttribute attribute, int value) = 0;
+  /// Holds in both directions. Access that has already been granted stays.
+  virtual void set_peer_access(int one, int other, bool possible) = 0;
   /// Without nvidia-peermem, registering a device address fails with EFAULT.
   virtual void set_peermem(bool loaded) = 0;
   /// Unless it works, registering a dma-buf fails with EOPNOTSUPP.
@@ -58,9 +64,13 @@ class Control {
   virtual void allow_free_while_registered(bool allowed) = 0;
   /// Addresses that are freed from now on go to the next allocation of their size and kind.
   virtual void reuse_addresses(bool reused) = 0;
+  /// While they are held, no copy or prefetch starts to run.
+  virtual void hold_copies(bool held) = 0;
+  /// Whether files lie where cuFile can read them directly.
+  virtual void set_direct_storage(bool direct) = 0;
 
   /// Undoes all of the above, which no real driver can, so that the next test may run: the
-  /// environment holds again. Also clears `events` and the bytes copied.
+  /// environment holds again. Also clears `events`, the bytes copied and the managed tallies.
   virtual void repair() = 0;
 
   /// How often `symbol` has been called.
@@ -73,8 +83,16 @@ class Control {
   /// The bytes of the copies from the host that have been started, and of those to it.
   virtual std::uint64_t bytes_to_device() = 0;
   virtual std::uint64_t bytes_to_host() = 0;
+  /// Managed memory moves in pages of 2 MiB, which start on the host. The host's own accesses move
+  /// none. Whether the page with `address` has a copy on that device, or on the host for -1.
+  virtual bool is_resident(const void* address, int ordinal) = 0;
+  /// The pages that kernels, fills and copies within a device found absent, and then fetched.
+  virtual std::uint64_t managed_faults() = 0;
+  /// The most that any one device has held at a time.
+  virtual std::uint64_t most_managed_bytes() = 0;
   /// What has succeeded, in order: "export", "register dma-buf", "register peermem", "flush",
   /// "sum" (its launch), "deregister", and "free" for memory that was exported or registered.
+  /// Of cuFile: "direct read", "compatible read", and "deregister file".
   virtual std::vector<std::string> events() = 0;
 
  protected:

@@ -1,6 +1,8 @@
 farspan_gpu_test(device
   SOURCES driver_test.cpp exposure_test.cpp host_test.cpp memory_test.cpp ordering_test.cpp
-  USES farspan_codec)
+          tiers_test.cpp
+  USES farspan_codec
+  ENVIRONMENT CUDA_DOUBLE_DEVICES=4)
 add_dependencies(device_test farspan_old_cuda_double)
 
 get_target_property(has_kernels farspan_device FARSPAN_HAS_KERNELS)
@@ -19,4 +21,11 @@ if(FARSPAN_CUDA_INCLUDE_DIR)
     target_sources(device_test PRIVATE cuda_api_check.cpp)
     target_include_directories(device_test SYSTEM PRIVATE ${FARSPAN_CUDA_INCLUDE_DIR})
   endif()
+endif()
+
+# Likewise, where cuFile's header is installed too.
+find_path(FARSPAN_CUFILE_INCLUDE_DIR cufile.h HINTS ${FARSPAN_CUDA_INCLUDE_DIR})
+if(recent AND FARSPAN_CUFILE_INCLUDE_DIR)
+  target_sources(device_test PRIVATE cufile_api_check.cpp)
+  target_include_directories(device_test SYSTEM PRIVATE ${FARSPAN_CUFILE_INCLUDE_DIR})
 endif()

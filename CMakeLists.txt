@@ -28,6 +28,7 @@ endif()
 if(FARSPAN_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench/paging)
   add_subdirectory(bench/reliability)
 endif()
 

@@ -32,7 +32,7 @@ export PIP_ROOT_USER_ACTION := ignore
 .PHONY: build demo test test-all test-asan test-tsan test-no-cuda test-model test-bench lint \
         format bench gpu-bundle install clean help configure everything peers python wheel \
         test-cpp test-python test-torch test-wheel bench-torch test-faults bench-reliability \
-        test-guest test-kubernetes test-fuzz bench-rdma
+        test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run
 
 build: configure ## Build build/bin/farspan and the library
 	$(BUILD) build --target farspan_command farspan
@@ -58,7 +58,7 @@ test-python: python everything ##   the package, and topo, plan and doctor (ARGS
 	.venv/bin/python $(PYTEST) tests/python tests/machine $(ARGS)
 
 test-all: test-asan test-tsan test-fuzz test-no-cuda test-guest test-kubernetes
-test-all: test-model test-torch test-wheel test-bench ## Run these:
+test-all: test-run test-model test-torch test-wheel test-bench ## Run these:
 
 test-asan: python ##   the tests under the address and undefined-behaviour sanitizers
 	@scripts/install-packages build test
@@ -96,6 +96,10 @@ test-kubernetes: python build build/kubernetes/ready ##   claims, on Kubernetes'
 	@scripts/install-packages test
 	.venv/bin/python $(PYTEST) tests/kubernetes $(ARGS)
 
+test-run: python .venv/data ##   unchanged programs, Arrow and ONNX Runtime on far memory (12 GiB)
+	@scripts/install-packages test
+	.venv/bin/python $(PYTEST) tests/run $(ARGS)
+
 test-model: build build/venv/torch/ready ##   the demo on GPT-2's weights, which it downloads
 	PATH="$(CURDIR)/build/venv/torch/bin:$$PATH" tests/demo/real_model.sh build/bin/farspan
 
@@ -108,8 +112,9 @@ test-wheel: wheel python ##   pip install of the wheel and of the last commit, i
 test-bench: peers build/venv/torch/installed ##   a short run of the benchmarks, which judges no speed
 	@scripts/install-packages shaping
 	bench/run --build build-peers --smoke
-	$(BUILD) build-peers --target bench-reliability
+	$(BUILD) build-peers --target bench-reliability bench-paging
 	build-peers/bin/bench-reliability --smoke
+	build-peers/bin/bench-paging --smoke
 	$(TORCH) bench/pytorch/cpu.py --smoke
 	$(TORCH) bench/pytorch/gpu.py --smoke
 
@@ -131,6 +136,10 @@ bench: peers ## Measure against libfabric, UCX and Redis (ARGS=...)
 bench-reliability: everything ## Measure redundancy, failures, repair and placement (ARGS=...)
 	$(BUILD) build --target bench-reliability
 	build/bin/bench-reliability $(ARGS)
+
+bench-paging: everything ## Measure mappings against streams, and the cache against Leap (ARGS=...)
+	$(BUILD) build --target bench-paging
+	build/bin/bench-paging $(ARGS)
 
 bench-rdma: build ## Measure against perftest, emulated or (ARGS="--server HOST --device NIC") not
 ifeq ($(findstring --device,$(ARGS)),)
@@ -182,6 +191,10 @@ peers:
 .venv/ready: scripts/requirements-python.txt
 	@scripts/install-packages venv
 	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@
+
+.venv/data: scripts/requirements-data.txt .venv/ready
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 

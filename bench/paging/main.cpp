@@ -1,0 +1,216 @@
+// Mappings against streams and plain reads, and the cache against two other policies.
+// docs/benchmarks.md has the method.
+
+#include <sched.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <random>
+
+#include "base/fail.hpp"
+#include "paging/traces.hpp"
+#include "reliability/rig.hpp"
+
+namespace farspan::bench {
+namespace {
+
+constexpr std::uint64_t kPage = 4_KiB;
+
+struct Setup {
+  std::uint64_t region_bytes = 1_GiB;
+  std::uint64_t trace_pages = 16'384;
+  unsigned turns = 9;
+  unsigned faults = 20'000;
+
+  [[nodiscard]] std::uint64_t budget() const { return region_bytes / 4; }
+};
+
+/// `run` bytes of every `stride`.
+struct Scan {
+  std::string name;
+  std::uint64_t run = 0, stride = 0;
+};
+
+template <class Body>
+double seconds_of(Body body) {
+  const Clock::time_point start = Clock::now();
+  body();
+  return to_seconds(Clock::now() - start);
+}
+
+/// Each contender checks every word, and is timed from before it is made until it has the last.
+double scan_stream(const Region& region, const Setup& setup, const Scan& scan,
+                   std::uint64_t chunk) {
+  StreamOptions options{.budget = setup.budget(), .chunk_bytes = chunk};
+  if (chunk == 0) {
+    options.order.emplace();
+    for (std::uint64_t at = 0; at < region.size(); at += scan.stride)
+      options.order->push_back({at, scan.run});
+  }
+  std::optional<Stream> stream;
+  return seconds_of([&] {
+    stream = region.stream(options);
+    for (const Chunk& each : *stream) check(each.offset(), {each.data(), each.size()});
+  });
+}
+
+double scan_mapping(const Region& region, const Scan& scan, const MapOptions& options,
+                    bool& has_moved) {
+  // Without prefetch all pages cost the same, so a part tells the whole.
+  const std::uint64_t part = options.prefetch ? 1 : 8;
+  std::optional<Mapping> mapping;
+  const double seconds = seconds_of([&] {
+    mapping = region.map(options);
+    for (std::uint64_t at = 0; at < region.size() / part; at += scan.stride)
+      check(at, {mapping->data() + at, scan.run});
+  });
+  has_moved = mapping->stats().bytes_moved != 0;
+  return seconds * static_cast<double>(part);
+}
+
+std::string spread(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return fmt::format("{:.2f} ({:.2f} to {:.2f})", median(values), values[values.size() / 4],
+                     values[values.size() - 1 - values.size() / 4]);
+}
+
+void measure_scans(const Region& region, const Setup& setup) {
+  fmt::print(
+      "| Scan | Mapping | GB/s | Stream, GB/s | Against the stream | Against prefetch off "
+      "|\n|---|---|---|---|---|---|\n");
+  const MapOptions plain{.budget = setup.budget()};
+  for (const Scan& scan : {Scan{"sequential", 1_MiB, 1_MiB},
+                           {"4 KiB of every 32", kPage, 32_KiB},
+                           {"64 KiB of every 256", 64_KiB, 256_KiB}}) {
+    const bool is_whole = scan.run == scan.stride;
+    std::vector<MapOptions> kinds{plain};
+    if (is_whole) {
+      kinds.push_back({.budget = plain.budget, .mode = Mode::write});
+      kinds.push_back({.budget = plain.budget, .always_copy = true});
+    }
+    const double gigabytes = static_cast<double>(region.size() / scan.stride * scan.run) /
+                             1e9;  // NOLINT(bugprone-integer-division)
+    // The stream gets the size of chunk that suits it best.
+    std::uint64_t chunk = 0;
+    double best = 1e9;
+    for (unsigned i = 0; is_whole && i < 9; ++i) {
+      const std::uint64_t size = 256_KiB << (i % 3 * 2);
+      const double seconds = scan_stream(region, setup, scan, size);
+      if (seconds < best) std::tie(best, chunk) = std::pair(seconds, size);
+    }
+    for (const MapOptions& options : kinds) {
+      std::vector<double> own, stream, to_stream, to_off;
+      bool has_moved = false;
+      for (unsigned turn = 0; turn < setup.turns; ++turn) {
+        const double off =
+            scan_mapping(region, scan, {.budget = plain.budget, .prefetch = false}, has_moved);
+        if (turn % 2 == 0) stream.push_back(scan_stream(region, setup, scan, chunk));
+        own.push_back(scan_mapping(region, scan, options, has_moved));
+        if (turn % 2 == 1) stream.push_back(scan_stream(region, setup, scan, chunk));
+        to_stream.push_back(stream.back() / own.back());
+        to_off.push_back(off / own.back());
+      }
+      fmt::print("| {} | {}{} | {:.2f} | {:.2f} | {} | {:.1f} |\n", scan.name,
+                 has_moved ? "moved" : "copied", options.mode == Mode::write ? ", writable" : "",
+                 gigabytes / median(own), gigabytes / median(stream), spread(to_stream),
+                 median(to_off));
+    }
+  }
+}
+
+void measure_faults(const Region& region, const Setup& setup) {
+  const Mapping mapping = region.map({.budget = setup.budget()});
+  std::mt19937_64 random(1);
+  const auto any_page = [&] { return random() % (region.size() / kPage) * kPage; };
+  // So that each fault also evicts.
+  while (mapping.stats().misses < setup.budget() / kPage) {
+    const std::uint64_t at = any_page();
+    check(at, {mapping.data() + at, 8});
+  }
+  std::vector<double> reads, faults, extras;
+  std::vector<std::byte> buffer(kPage);
+  for (unsigned turn = 0; turn < setup.turns; ++turn) {
+    reads.push_back(1e6 / setup.faults * seconds_of([&] {
+                      for (unsigned i = 0; i < setup.faults; ++i) {
+                        const std::uint64_t at = any_page();
+                        region.read(at, buffer).wait();
+                        check(at, {buffer.data(), 8});
+                      }
+                    }));
+    const std::uint64_t before = mapping.stats().faults;
+    const double seconds = seconds_of([&] {
+      for (unsigned i = 0; i < setup.faults; ++i) {
+        const std::uint64_t at = any_page();
+        check(at, {mapping.data() + at, 8});
+      }
+    });
+    faults.push_back(1e6 * seconds / static_cast<double>(mapping.stats().faults - before));
+    extras.push_back(faults.back() - reads.back());
+  }
+  fmt::print(
+      "| Random 4 KiB read, µs | Random fault, µs | Extra, µs |\n|---|---|---|\n| {:.1f} | {:.1f} "
+      "| {} |\n",
+      median(reads), median(faults), spread(extras));
+}
+
+void count_waits(const Region& region, const Setup& setup) {
+  fmt::print(
+      "| Trace | Accesses | Waits | LRU with next page | Leap | Fetches for each wait "
+      "|\n|---|---|---|---|---|---|\n");
+  const std::uint64_t frames = setup.trace_pages / 4;
+  for (const test::Trace& trace : test::make_traces(setup.trace_pages, 7)) {
+    const test::Cost own = test::cost_of_cache(trace, region, frames, check);
+    const bool is_random = trace.name == "Zipf" || trace.name == "uniform";
+    fmt::print("| {} | {} | {} | {} | {} | {} |\n", trace.name, trace.pages.size(), own.waits,
+               test::cost_of_next_page(trace, frames).waits,
+               test::cost_of_leap(trace, frames).waits,
+               is_random ? fmt::format("{:.3f}", static_cast<double>(own.fetches) /
+                                                     static_cast<double>(own.waits))
+                         : "");
+  }
+}
+
+int run(int argc, char** argv) {
+  const std::vector<std::pair<std::string, void (*)(const Region&, const Setup&)>> parts{
+      {"scans", measure_scans}, {"faults", measure_faults}, {"traces", count_waits}};
+  std::vector<std::string> wanted;
+  bool is_smoke = false;
+  bool is_unpinned = false;
+  Setup setup;
+  CLI::App app("Measures mappings and the cache over TCP, as Markdown tables");
+  app.add_option("PART", wanted, "By default all")->check(CLI::IsMember(parts));
+  app.add_flag("--smoke", is_smoke, "Small sizes: tests function, never speed");
+  app.add_flag("--unpinned", is_unpinned,
+               "Let the client's threads run on any core, the node's too");
+  app.add_option("--turns", setup.turns)->check(CLI::PositiveNumber)->capture_default_str();
+  CLI11_PARSE(app, argc, argv);
+  if (is_smoke) setup = {32_MiB, 512, 1, 100};
+
+  cpu_set_t all;
+  if (sched_getaffinity(0, sizeof all, &all) != 0) fail_errno("list the CPUs");
+  const Rig rig(1, setup.region_bytes * 5 / 4, {"--scrub-rate", "0"});
+  if (is_unpinned) sched_setaffinity(0, sizeof all, &all);
+  Pool pool = rig.connect(Transport::tcp);
+  make_region(pool, "data", setup.region_bytes, {});
+  const Region region = pool.open("data", {.mode = Mode::write});
+  std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
+  for (const auto& [name, measure] : parts) {
+    if (!wanted.empty() && std::count(wanted.begin(), wanted.end(), name) == 0) continue;
+    measure(region, setup);
+    fmt::print("\n");
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace farspan::bench
+
+int main(int argc, char** argv) {
+  try {
+    return farspan::bench::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "bench-paging: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,301 @@
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csetjmp>
+#include <numeric>
+
+#include "paging/fixture.hpp"
+#include "paging/userfault.hpp"
+#include "tools/run/heap.hpp"
+
+namespace farspan::test {
+namespace {
+
+/// The least with which pages are moved.
+constexpr std::uint64_t kMovingBudget = 64_MiB;
+
+std::uint64_t resident_bytes(const Mapping& mapping) {
+  std::vector<unsigned char> pages((mapping.size() + kBlock - 1) / kBlock);
+  EXPECT_EQ(mincore(mapping.data(), mapping.size(), pages.data()), 0);
+  return kBlock * std::count_if(pages.begin(), pages.end(),
+                                [](unsigned char page) { return (page & 1U) != 0; });
+}
+
+::testing::AssertionResult scan(const Mapping& mapping, std::uint64_t stride = kBlock) {
+  for (std::uint64_t at = 0; at < mapping.size(); at += stride) {
+    if (peek(mapping, at) != at / 8) return ::testing::AssertionFailure() << "wrong at " << at;
+  }
+  return ::testing::AssertionSuccess();
+}
+
+/// For a test's own child, whose death a sanitizer would otherwise take for a finding.
+void die_plainly() {
+  prctl(PR_SET_DUMPABLE, 0);
+  for (const int number : {SIGSEGV, SIGBUS}) std::signal(number, SIG_DFL);
+}
+
+/// Turns a fatal signal of one access into its number.
+class Trap {
+ public:
+  static int of(const std::function<void()>& access) {
+    struct sigaction action {};
+    std::array<struct sigaction, 2> before{};
+    action.sa_handler = [](int number) { siglongjmp(back(), number); };
+    sigaction(SIGBUS, &action, &before[0]);
+    sigaction(SIGSEGV, &action, &before[1]);
+    const int number = sigsetjmp(back(), 1);
+    if (number == 0) access();
+    sigaction(SIGBUS, &before[0], nullptr);
+    sigaction(SIGSEGV, &before[1], nullptr);
+    return number;
+  }
+
+ private:
+  static sigjmp_buf& back() {
+    static sigjmp_buf place;
+    return place;
+  }
+};
+
+TEST_P(Paging, ThreadsThatUseAMappingAtRandomAgreeWithAnArrayWithinTheBudget) {
+  constexpr unsigned kThreads = 3;
+  const std::uint64_t size = (slowdown() == 1 ? 24_MiB : 6_MiB) + 1000;
+  Pool pool = connect();
+  Region region = numbered(pool, size);
+  std::vector<std::uint64_t> model(size / 8);
+  std::iota(model.begin(), model.end(), 0);
+  Mapping mapping = region.map(4_MiB);
+  std::vector<std::jthread> threads;
+  for (unsigned own = 0; own < kThreads; ++own) {
+    // Each has every third word, so they meet on all pages.
+    threads.emplace_back([&, own] {
+      std::mt19937_64 random(own);
+      for (int round = 0; round < 120 / slowdown(); ++round) {
+        const bool writes = random() % 2 == 0;
+        const std::uint64_t step = std::array{170, 170, -170, 1700, 99'991}[random() % 5];
+        for (std::uint64_t i = random(), count = random() % 200; count != 0; --count, i += step) {
+          const std::uint64_t word = i % (model.size() / kThreads) * kThreads + own;
+          ASSERT_EQ(peek(mapping, word * 8), model[word]);
+          if (writes) poke(mapping, word * 8, model[word] = random());
+        }
+        if (round % 20 == 5) region.flush();
+        if (round % 20 == 15) region.refresh();
+        if (round % 10 == 0)
+          mapping.hint(static_cast<Hint>(random() % 3), random() % (size / 2), size / 2);
+        EXPECT_LE(mapping.stats().resident_bytes, 4_MiB);
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_LE(resident_bytes(mapping), 4_MiB);
+  mapping.close();
+  const auto bytes = std::as_bytes(std::span(model));
+  EXPECT_TRUE(same(read_all(region), {bytes.begin(), bytes.end()}));
+}
+
+TEST_P(PagingOnTcp, AScanIsFetchedAheadAndMovedWhereTheKernelCanAndLoopsKeepHits) {
+  start(1, 192_MiB);
+  Pool pool = connect();
+  const Region region = numbered(pool, 128_MiB);
+  for (const bool copies : {false, true}) {
+    const Mapping mapping = region.map({.budget = kMovingBudget, .always_copy = copies});
+    EXPECT_TRUE(scan(mapping));
+    const MapStats first = mapping.stats();
+    EXPECT_LE(first.misses, 8U);
+    EXPECT_EQ(first.bytes_read, region.size());
+    EXPECT_EQ(first.bytes_moved > region.size() * 3 / 4,
+              !copies && paging::Userfault(false).can_move());
+    EXPECT_TRUE(scan(mapping));
+    EXPECT_LE(mapping.stats().bytes_read - first.bytes_read, region.size() - kMovingBudget / 2);
+    EXPECT_LE(resident_bytes(mapping), kMovingBudget);
+  }
+  const Mapping strided = region.map({.budget = 8_MiB});
+  EXPECT_TRUE(scan(strided, 40_KiB));
+  EXPECT_LE(strided.stats().misses, 8U);
+  EXPECT_LE(strided.stats().bytes_read, region.size() / 9);
+  const Mapping plain = region.map({.budget = 8_MiB, .prefetch = false});
+  EXPECT_TRUE(scan(plain, 1_MiB));
+  EXPECT_EQ(plain.stats().bytes_read, 128 * kBlock);
+}
+
+TEST_P(PagingOnTcp, NoWriteIsLostWhileHugePagesAreMovedInAndOut) {
+  start(1, 192_MiB);
+  Pool pool = connect();
+  Region region = pool.create("counters", 96_MiB);
+  Mapping mapping = region.map(kMovingBudget);
+  std::atomic<std::uint64_t> reader_at = 0;
+  std::atomic<bool> is_over = false;
+  std::map<std::uint64_t, std::uint64_t> counts;
+  std::thread writer([&] {
+    // It hammers where the reader's fault is about to bring a page in.
+    while (!is_over) {
+      const std::uint64_t at = reader_at + 8;
+      poke(mapping, at, peek(mapping, at) + 1);
+      ++counts[at];
+    }
+  });
+  for (int pass = 0; pass < 3; ++pass) {
+    for (std::uint64_t at = 0; at < region.size(); at += kBlock) {
+      if (at % 2_MiB == 0) reader_at = at;
+      peek(mapping, at);
+    }
+    region.flush();
+  }
+  is_over = true;
+  writer.join();
+  mapping.close();
+  for (const auto& [at, count] : counts) ASSERT_EQ(stored_word(region, at), count) << at;
+}
+
+TEST_P(PagingOnTcp, OnlyDirtyPagesAreWrittenAndInTheBackground) {
+  Pool pool = connect();
+  Region region = numbered(pool, 8_MiB);
+  const Mapping mapping = region.map(32_MiB);
+  EXPECT_TRUE(scan(mapping));
+  for (const std::uint64_t word : {7, 8}) {
+    poke(mapping, 5_MiB, word);
+    EXPECT_TRUE(eventually([&] { return stored_word(region, 5_MiB) == word; }));
+  }
+  region.flush();
+  EXPECT_TRUE(eventually([&] { return mapping.stats().bytes_written == 2 * kBlock; }));
+}
+
+TEST_P(PagingOnTcp, AMappingOutlivesItsRegionsCloseAndKeepsTheLease) {
+  Pool pool = connect();
+  Region region = numbered(pool, 1_MiB);
+  Mapping mapping = region.map(4_MiB);
+  region.close();
+  EXPECT_ERROR(busy, "", pool.open("numbered", kForWriting));
+  poke(mapping, 800, 1);
+  mapping.close();
+  EXPECT_EQ(mapping.data(), nullptr);
+  EXPECT_ERROR(invalid_argument, "is closed", mapping.flush());
+  EXPECT_EQ(stored_word(pool.open("numbered", kForWriting), 800), 1U);
+}
+
+TEST_P(PagingOnTcp, AMappingServesAsABufferForItsOwnPool) {
+  Pool pool = connect({.threads = 1});
+  const Region region = numbered(pool, 16_MiB);
+  const Mapping mapping = region.map({.budget = 64_MiB});
+  Region copy = pool.create("copy", region.size());
+  copy.write(0, {mapping.data(), mapping.size()}).wait();
+  EXPECT_TRUE(same(read_all(copy), read_all(region)));
+}
+
+TEST_P(PagingOnTcp, APageThatCannotBeHadIsSigbusAfterAMessageAndNeverZeros) {
+  start_with_holders(1, {});
+  Pool pool = connect({.timeout = 500ms});
+  Region region = held(pool, "weights", random_bytes(4_MiB, 1), {});
+  const Mapping mapping = region.map({.budget = 4_MiB});
+  const std::uint64_t first = peek(mapping, 0);
+  cluster->node(1).freeze();
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(Trap::of([&] { peek(mapping, 2_MiB); }), SIGBUS);
+  EXPECT_THAT(
+      testing::internal::GetCapturedStderr(),
+      testing::AllOf(testing::HasSubstr("\"weights\""), testing::HasSubstr(cluster->address(1))));
+  EXPECT_EQ(peek(mapping, 0), first);
+  cluster->node(1).resume();
+  EXPECT_EQ(Trap::of([&] { peek(mapping, 2_MiB); }), SIGBUS);
+  EXPECT_TRUE(eventually([&] {
+    try {
+      region.refresh();
+      return stored_word(region, 0) == first;
+    } catch (const Error&) {
+      return false;
+    }
+  }));
+  EXPECT_EQ(peek(mapping, 2_MiB), stored_word(region, 2_MiB));
+}
+
+TEST_P(PagingOnTcp, AWriteToAMappingForReadingIsSigsegv) {
+  Pool pool = connect();
+  const Region region = numbered(pool, 32_MiB);
+  for (const bool copies : {false, true}) {
+    const Mapping mapping = region.map({.budget = kMovingBudget, .always_copy = copies});
+    EXPECT_EQ(Trap::of([&] { poke(mapping, 1_MiB, 0); }), SIGSEGV);
+    EXPECT_TRUE(scan(mapping));
+    EXPECT_EQ(Trap::of([&] { poke(mapping, 25_MiB, 0); }), SIGSEGV);
+    EXPECT_TRUE(scan(mapping));
+  }
+}
+
+TEST_P(PagingOnTcp, AForkedChildFaultsAndTheParentGoesOn) {
+  Pool pool = connect();
+  Region region = numbered(pool, 8_MiB);
+  const Mapping mapping = region.map(4_MiB);
+  const volatile std::byte* data = mapping.data();
+  poke(mapping, 8, 5);
+  for (const std::uint64_t offset : {0_MiB, 6_MiB}) {
+    const pid_t child = fork();
+    if (child == 0) {
+      die_plainly();
+      // The addresses must not be handed out again either.
+      static_cast<void>(
+          mmap(const_cast<std::byte*>(data), 8_MiB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+      _exit(static_cast<int>(data[offset]));
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    EXPECT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV) << status;
+  }
+  EXPECT_TRUE(scan(mapping));
+  EXPECT_EQ(peek(mapping, 8), 5U);
+}
+
+TEST_P(PagingOnTcp, PagesThatTheProgramDropsAreFetchedAgain) {
+  Pool pool = connect();
+  const Mapping mapping = numbered(pool, 1_MiB).map(4_MiB);
+  EXPECT_TRUE(scan(mapping));
+  ASSERT_EQ(madvise(mapping.data(), mapping.size(), MADV_DONTNEED), 0);
+  EXPECT_TRUE(scan(mapping));
+}
+
+TEST_P(PagingOnTcp, AnonymousMemoryTakesThePoolOnlyAsItIsEvictedAndEndsAsSigbusWhenThatIsFull) {
+  start(1, 80_MiB);
+  Pool pool = connect();
+  Mapping mapping = pool.map(1_TiB, {.budget = 4_MiB});
+  EXPECT_EQ(peek(mapping, 900_GiB), 0U);
+  EXPECT_LT(used_bytes(pool), 4_MiB);
+  for (int round = 0; round < 5; ++round) {
+    const std::uint64_t base = round * 100_GiB;
+    for (std::uint64_t at = base; at < base + 20_MiB; at += kBlock) poke(mapping, at, at + 1);
+    for (std::uint64_t at = base; at < base + 20_MiB; at += kBlock)
+      ASSERT_EQ(peek(mapping, at), at + 1);
+    mapping.discard(base + kBlock, 20_MiB);
+    EXPECT_EQ(peek(mapping, base), base + 1);
+    for (std::uint64_t at = kBlock; at < 20_MiB; at += 1_MiB)
+      ASSERT_EQ(peek(mapping, base + at), 0U);
+  }
+  EXPECT_ERROR(invalid_argument, "whole pages", mapping.discard(1, kBlock));
+  EXPECT_ERROR(invalid_argument, "too small", pool.map(1_GiB, {.budget = 1_MiB}));
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(Trap::of([&] {
+              for (std::uint64_t at = 0; at < 200_MiB; at += kBlock) poke(mapping, at, at + 2);
+            }),
+            SIGBUS);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("cannot be stored"));
+}
+
+TEST(FarHeap, AlignsGrowsInPlaceAndDiscardsWhatIsFreed) {
+  auto* const base = reinterpret_cast<std::byte*>(1_GiB);
+  std::vector<Range> discarded;
+  run::Heap heap({base, 64_MiB}, [&](Range range) { discarded.push_back(range); });
+  void* small = heap.allocate(1_MiB + 1, 0);
+  void* large = heap.allocate(4_MiB, 0);
+  EXPECT_EQ(large, base + 2_MiB);
+  EXPECT_EQ(heap.allocate(1, 16_MiB), base + 16_MiB);
+  EXPECT_EQ(heap.allocate(SIZE_MAX, 0), nullptr);
+  EXPECT_TRUE(heap.resize_in_place(large, 14_MiB));
+  EXPECT_FALSE(heap.resize_in_place(large, 14_MiB + 1));
+  EXPECT_TRUE(heap.resize_in_place(large, 1_MiB));
+  heap.free(small);
+  EXPECT_THAT(discarded, testing::ElementsAre(Range{3_MiB, 13_MiB}, Range{0, 1_MiB + kBlock}));
+  EXPECT_ERROR(invalid_argument, "has been freed", heap.free(small));
+  EXPECT_EQ(heap.size_of(large), 1_MiB);
+}
+
+}  // namespace
+}  // namespace farspan::test

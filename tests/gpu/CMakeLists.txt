@@ -2,7 +2,7 @@ farspan_gpu_test(gpu
   SOURCES cache_test.cpp failure_test.cpp fixture.cpp pinned_test.cpp queue_test.cpp
           stream_test.cpp transfer_test.cpp
   USES farspan_api
-  ENVIRONMENT CUDA_DOUBLE_DEVICES=4 CUDA_VISIBLE_DEVICES=0,1,2,3)
+  ENVIRONMENT CUDA_DOUBLE_DEVICES=4)
 add_dependencies(gpu_test farspan_command)
 get_target_property(has_kernels farspan_device FARSPAN_HAS_KERNELS)
 if(has_kernels)

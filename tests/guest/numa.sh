@@ -67,3 +67,6 @@ farspan serve --memory 64MiB --listen 127.0.0.1:0 --numa 3 2>&1 || echo "status 
 transfer cuda0 --device cuda:0
 transfer cuda1 --device cuda:1
 transfer kept --device cuda:1 --keep-affinity
+
+taskset --cpu-list 0 tiers_probe host
+LD_LIBRARY_PATH=$double tiers_probe cuda:1

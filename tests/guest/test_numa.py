@@ -83,3 +83,16 @@ def test_staging_and_transfer_threads_are_beside_their_gpu(seen, name, node, lan
     assert list(pages(seen, name, "prefer:")) == [node]
     assert cpus(seen, name, lambda thread: thread == "farspan-lane") == {lane}
     assert cpus(seen, name, lambda thread: thread == "farspan") == {"0-1"}
+
+
+@pytest.mark.parametrize(("device", "near", "far"), [("host", 0, 1), ("cuda:1", 1, 0)])
+def test_evicted_pages_step_down_to_near_then_far_then_cpuless_memory(seen, device, near, far):
+    for pinned, used in [(3, (2, 0, 0)), (5, (2, 2, 0)), (8, (2, 2, 3))]:
+        expected = dict(zip((near, far, 2), used, strict=True))
+        lines = seen[f"{device} {pinned} tiers"].splitlines()
+        assert lines == [f"numa:{node} {mebibytes}" for node, mebibytes in expected.items()]
+        for node, mebibytes in expected.items():
+            found = pages(seen, f"{device} {pinned}", f"prefer:{node}")
+            assert set(found) <= {node} and found[node] >= mebibytes * 256
+            # A GPU's tiers are pinned, and so are there from the start.
+            assert device != "host" or bool(found) == bool(mebibytes)

@@ -36,7 +36,8 @@ def passes(build, program, names="*", seconds=600):
     doubles = [f"LD_LIBRARY_PATH={build}/cuda_double", "FARSPAN_REQUIRE_GPU=1"]
     doubles.append(f"LD_PRELOAD={build}/nic_double/libfarspan_nic_double.so")
     command = [build / "bin" / program, f"--gtest_filter={names}"]
-    said = in_guest("env", *(doubles if program != "pool_test" else []), *command, seconds=seconds)
+    has_gpu = program not in ("pool_test", "paging_test")
+    said = in_guest("env", *(doubles if has_gpu else []), *command, seconds=seconds)
     assert "SKIPPED" not in said
     return int(re.search(r"PASSED +\] (\d+) test", said)[1])
 
@@ -54,6 +55,10 @@ def test_the_double_of_the_nic_enforces_its_rules(build):
 
 def test_the_suite_for_every_transport(build):
     assert passes(build, "pool_test", "*/rdma", seconds=1500) > 80
+
+
+def test_caches_and_mappings(build):
+    assert passes(build, "paging_test", "*/rdma") == 3
 
 
 def test_the_gpu_suite_for_every_transport(build):

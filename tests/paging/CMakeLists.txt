@@ -6,3 +6,6 @@ farspan_test(paging
   SOURCES ../pool/fixture.cpp cache_test.cpp mapping_test.cpp policy_test.cpp
   USES farspan_api farspan_paging farspan_run farspan_test_support farspan_traces)
 add_dependencies(paging_test farspan_command)
+
+add_executable(tiers_probe tiers_probe.cpp)
+target_link_libraries(tiers_probe PRIVATE farspan_api)

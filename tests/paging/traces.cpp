@@ -1,11 +1,13 @@
 #include "paging/traces.hpp"
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <list>
 #include <numeric>
 #include <random>
 #include <unordered_map>
+#include <utility>
 
 #include "paging/trend.hpp"
 

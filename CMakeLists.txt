@@ -19,6 +19,7 @@ foreach(layer base topology device codec protocol transport client paging contro
   add_subdirectory(src/${layer})
 endforeach()
 
+add_subdirectory(integrations/nbdkit)
 if(FARSPAN_PYTHON)
   add_subdirectory(python)
 endif()

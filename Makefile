@@ -32,10 +32,10 @@ export PIP_ROOT_USER_ACTION := ignore
 .PHONY: build demo test test-all test-asan test-tsan test-no-cuda test-model test-bench lint \
         format bench gpu-bundle install clean help configure everything peers python wheel \
         test-cpp test-python test-torch test-wheel bench-torch test-faults bench-reliability \
-        test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run
+        test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run test-nbdkit
 
-build: configure ## Build build/bin/farspan and the library
-	$(BUILD) build --target farspan_command farspan
+build: configure ## Build build/bin/farspan and the library, and nbdkit's plug-in if it can
+	$(BUILD) build --target farspan_command farspan farspan_nbdkit
 
 demo: configure ## Search a matrix 16 times the budget, held by four nodes (ARGS=...)
 	$(BUILD) build --target farspan_command
@@ -57,7 +57,7 @@ test-cpp: everything ##   the tests of the library and command (ARGS="-L cli" go
 test-python: python everything ##   the package, and topo, plan and doctor (ARGS=... goes to pytest)
 	.venv/bin/python $(PYTEST) tests/python tests/machine $(ARGS)
 
-test-all: test-asan test-tsan test-fuzz test-no-cuda test-guest test-kubernetes
+test-all: test-asan test-tsan test-fuzz test-no-cuda test-nbdkit test-guest test-kubernetes
 test-all: test-run test-model test-torch test-wheel test-bench ## Run these:
 
 test-asan: python ##   the tests under the address and undefined-behaviour sanitizers
@@ -88,8 +88,12 @@ test-no-cuda: ##   a build with no CUDA toolkit
 	$(CONFIGURE) no-cuda
 	$(BUILD) build-no-cuda
 
-test-guest: python everything ##   RDMA over Soft-RoCE, and NUMA placement, in an emulated machine
-	@scripts/install-packages guest
+test-nbdkit: python everything ##   the block export, with fio
+	@scripts/install-packages nbdkit
+	.venv/bin/python $(PYTEST) tests/nbdkit $(ARGS)
+
+test-guest: python everything ##   RDMA over Soft-RoCE, NUMA placement and swap, in an emulated machine
+	@scripts/install-packages guest nbdkit
 	.venv/bin/python $(PYTEST) tests/guest $(ARGS)
 
 test-kubernetes: python build build/kubernetes/ready ##   claims, on Kubernetes' own scheduler

@@ -32,6 +32,13 @@ class Install(unittest.TestCase):
     def test_the_licence_is_there(self):
         self.assertIn("Apache License", (self.prefix / "share/doc/farspan/LICENSE").read_text())
 
+    def test_nbdkit_loads_the_plugin_if_it_was_built(self):
+        plugins = list(self.prefix.glob("lib*/**/nbdkit/plugins/nbdkit-farspan-plugin.so"))
+        self.assertEqual(len(plugins), 1 if os.environ["NBDKIT"] else 0)
+        for plugin in plugins:
+            version = output_of("nbdkit", plugin, "--version")
+            self.assertIn(f"\nfarspan {os.environ['VERSION']}\n", version)
+
     def test_the_examples_build_with_find_package_and_run(self):
         build = self.folder / "example"
         output_of(CMAKE, "-S", ROOT / "examples", "-B", build, f"-DCMAKE_PREFIX_PATH={self.prefix}")

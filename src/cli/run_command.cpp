@@ -39,7 +39,15 @@ struct Run : Client {
       Pool pool = connect();
       with_context([] { return "cannot run a program on far memory"; },
                    [&] { run::check(pool, options); });
-      if (!is_quiet) explain_transport(pool);
+      if (settings.transport == Transport::automatic && is_all_here(pool)) {
+        variables[variable_name("transport")] = "tcp";
+        if (!is_quiet && !json)
+          note(
+              "transport: tcp, since slabs that shm maps would count as the program's resident "
+              "memory");
+      } else if (!is_quiet) {
+        explain_transport(pool);
+      }
     }
     const run::Report report = run::launch(options, [this] {
       // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread.
@@ -48,6 +56,14 @@ struct Run : Client {
     });
     if (!is_quiet) tell(report);
     return end_likewise(report.wait_status);
+  }
+
+  static bool is_all_here(const Pool& pool) {
+    const std::vector<NodeInfo> nodes = pool.status().nodes;
+    const auto is_on_first = [&](const NodeInfo& node) { return node.host == nodes.front().host; };
+    const std::vector<Path> paths = pool.paths();
+    return std::all_of(nodes.begin(), nodes.end(), is_on_first) && !paths.empty() &&
+           paths.front().transport == Transport::shm;
   }
 
   void tell(const run::Report& report) const {

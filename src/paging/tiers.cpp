@@ -95,20 +95,17 @@ Tiers::Tiers(Device device, const std::vector<Tier>& wanted, std::size_t page_by
       spots.push_back(spot);
     });
   }
-  for (auto& [index, reason] : topology::rank_tiers(gateways.machine(), origin, spots)) {
+  for (const auto& entry : topology::rank_tiers(gateways.machine(), origin, spots)) {
+    const std::size_t index = entry.index;
     const Spot& spot = spots[index];
     const std::uint64_t slots = wanted[index].budget / page_bytes;
-    Level& level = levels_.emplace_back(
-        Level{.stats = {.where = name_of(spot),
-                        .reason = std::move(reason),
-                        .budget = wanted[index].budget},
-              .device = spot.gpu ? Device(name_of(spot)) : Device(),
-              .memory = with_context(
-                  naming(wanted[index]),
-                  [&] { return allocate_at(spot, slots * page_bytes, device::backend(device)); }),
-              .eviction = {slots, slots * 3 / 4},
-              .pages = std::vector<Page>(slots),
-              .spare = std::vector<Slot>(slots)});
+    auto memory = with_context(naming(wanted[index]), [&] {
+      return allocate_at(spot, slots * page_bytes, device::backend(device));
+    });
+    Level& level = levels_.emplace_back(slots);
+    level.stats = {.where = name_of(spot), .reason = entry.reason, .budget = wanted[index].budget};
+    if (spot.gpu) level.device = level.stats.where;
+    level.memory = std::move(memory);
     std::iota(level.spare.rbegin(), level.spare.rend(), 0);
     log::info("tier {} of a cache on {} is {}: {}", levels_.size(), device.name(),
               level.stats.where, level.stats.reason);

@@ -36,6 +36,9 @@ class Tiers {
  private:
   using Slot = Eviction::Slot;
   struct Level {
+    explicit Level(std::uint64_t slots)
+        : eviction(slots, slots * 3 / 4), pages(slots), spare(slots) {}
+
     TierStats stats;
     Device device;
     std::unique_ptr<device::Memory> memory;

@@ -22,7 +22,7 @@ UNPRIVILEGED = ["unshare", "--map-root-user", "--mount", "sh", "-c", HIDE_DEVICE
 
 
 def command(cluster, budget, *program, flags=()):
-    own = ["--budget", str(budget), "--pool", cluster.url, "--transport", "tcp", *flags]
+    own = ["--budget", str(budget), "--pool", cluster.url, *flags]
     return [PACKAGE / "bin" / "farspan", "run", *own, "--", *program]
 
 
@@ -120,7 +120,8 @@ def test_every_allocator_call_keeps_its_contract(cluster):
         assert call("calloc", 1 << 40, 1 << 40) == call("malloc", 1 << 60) == 0
         place = c.c_size_t()
         call("posix_memalign", c.addressof(place), 32 * MIB, MIB)
-        for aligned in (place.value, *(call(f, 32 * MIB, MIB) for f in ("memalign", "aligned_alloc"))):
+        others = (call(name, 32 * MIB, MIB) for name in ("memalign", "aligned_alloc"))
+        for aligned in (place.value, *others):
             assert aligned and aligned % (32 * MIB) == 0
         """,
         ["--json"],

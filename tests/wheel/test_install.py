@@ -30,6 +30,20 @@ def test_pip_install_gives_the_command_and_the_package(tmp_path, source):
     example = re.search(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())[1]
     assert run("new/bin/python", "-c", example) == re.search(r"print.*# (.*)", example)[1] + "\n"
 
+    with subprocess.Popen(
+        ["new/bin/farspan", "serve", "--memory", "128MiB", "--listen", "127.0.0.1:0"],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as node:
+        try:
+            far = ["--budget", "16MiB", "--pool", node.stdout.readline().split()[1], "--"]
+            code = "print(bytearray(48 << 20).count(0), open('/proc/self/maps').read())"
+            said = run("new/bin/farspan", "run", *far, "new/bin/python", "-c", code)
+        finally:
+            node.kill()
+    assert said.startswith(f"{48 << 20} ") and "libfarspan-heap.so" in said
+
     [package] = tmp_path.glob("new/lib/python*/site-packages/farspan")
     assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
     for program in (*package.glob("_native*.so"), package / "bin" / "farspan"):

@@ -11,7 +11,6 @@
 #include <chrono>
 #include <cstdint>
 #include <farspan/farspan.hpp>
-#include <farspan/managed.hpp>
 #include <functional>
 #include <iostream>
 #include <numeric>

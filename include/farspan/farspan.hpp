@@ -6,6 +6,8 @@
 
 #include "farspan/doctor.hpp"
 #include "farspan/error.hpp"
+#include "farspan/file.hpp"
+#include "farspan/managed.hpp"
 #include "farspan/node.hpp"
 #include "farspan/plan.hpp"
 #include "farspan/pool.hpp"

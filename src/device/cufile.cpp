@@ -23,8 +23,19 @@ struct Library {
 
 namespace {
 
+constexpr const char* kForced =
+    "cuFile is forced to go through host memory; unset CUFILE_FORCE_COMPAT_MODE, and "
+    "force_compat_mode in cufile.json";
+constexpr const char* kAllowed =
+    "cuFile's compatibility mode is allowed, in which it may go through host memory unseen; set "
+    "CUFILE_ALLOW_COMPAT_MODE=false";
+
 const char* variable(const char* name) {
   return std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+}
+
+bool is_switched_on(const char* name) {
+  return variable(name) != nullptr && lowercase(variable(name)) == "true";
 }
 
 std::string explain(Code code) {
@@ -46,16 +57,15 @@ std::string explain(Code code) {
 
 bool is_compatibility_forced(const Library& library) {
   bool is_forced = false;
-  if (library.get_switch != nullptr &&
-      library.get_switch(Switch::force_compat_mode, &is_forced).code == Code::success) {
-    return is_forced;
-  }
-  const char* text = variable("CUFILE_FORCE_COMPAT_MODE");
-  return text != nullptr && lowercase(text) == "true";
+  if (library.get_switch != nullptr) library.get_switch(Switch::force_compat_mode, &is_forced);
+  return is_forced;
 }
 
 /// Opens the driver, and returns the obstacle.
 std::string start(const Library& library) {
+  // Opening takes time, has no deadline and writes a log, so it is spared where it cannot help.
+  if (is_switched_on("CUFILE_FORCE_COMPAT_MODE")) return kForced;
+  if (is_switched_on("CUFILE_ALLOW_COMPAT_MODE")) return kAllowed;
   // The switch outranks the user's variables. It is refused if the program has opened cuFile.
   const bool has_forbidden =
       library.set_switch != nullptr && variable("CUFILE_ALLOW_COMPAT_MODE") == nullptr &&
@@ -70,14 +80,8 @@ std::string start(const Library& library) {
   Properties properties;
   status = library.get_properties(&properties);
   if (status.code != Code::success) return "cuFile does not tell its mode: " + explain(status.code);
-  if (is_compatibility_forced(library)) {
-    return "cuFile is forced to go through host memory; unset CUFILE_FORCE_COMPAT_MODE, and "
-           "force_compat_mode in cufile.json";
-  }
-  if ((properties.control_flags >> kAllowCompatModeBit & 1U) != 0) {
-    return "cuFile's compatibility mode is allowed, in which it may go through host memory "
-           "unseen; set CUFILE_ALLOW_COMPAT_MODE=false";
-  }
+  if (is_compatibility_forced(library)) return kForced;
+  if ((properties.control_flags >> kAllowCompatModeBit & 1U) != 0) return kAllowed;
   return {};
 }
 

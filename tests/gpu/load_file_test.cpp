@@ -190,7 +190,8 @@ TEST_F(LoadFileOnDouble, AReadThatFailsHalfwayIsStagedOrReported) {
 }
 
 TEST_F(LoadFileOnDouble, CompatibilityModeIsNotCalledDirect) {
-  expect_staging("CUFILE_ALLOW_COMPAT_MODE", "true", "set CUFILE_ALLOW_COMPAT_MODE=false");
+  expect_staging("CUFILE_ALLOW_COMPAT_MODE", "true", "set CUFILE_ALLOW_COMPAT_MODE=false",
+                 [] { return cuda_double().calls("cuFileDriverGetProperties") == 0; });
   expect_staging("CUFILE_FORCE_COMPAT_MODE", "true", "forced to go through host memory");
   expect_staging("LD_LIBRARY_PATH", folder_of_double() / "old", "compatibility mode is allowed");
 }

@@ -156,18 +156,23 @@ void measure_faults(const Region& region, const Setup& setup) {
 
 void count_waits(const Region& region, const Setup& setup) {
   fmt::print(
-      "| Trace | Accesses | Waits | LRU with next page | Leap | Fetches for each wait "
+      "| Trace | Accesses | Cache | Mapping | LRU with next page | Leap "
       "|\n|---|---|---|---|---|---|\n");
   const std::uint64_t frames = setup.trace_pages / 4;
+  const auto extra = [](const test::Cost& cost) {
+    return 100 * (static_cast<double>(cost.fetches) / static_cast<double>(cost.waits) - 1);
+  };
   for (const test::Trace& trace : test::make_traces(setup.trace_pages, 7)) {
-    const test::Cost own = test::cost_of_cache(trace, region, frames, check);
-    const bool is_random = trace.name == "Zipf" || trace.name == "uniform";
-    fmt::print("| {} | {} | {} | {} | {} | {} |\n", trace.name, trace.pages.size(), own.waits,
-               test::cost_of_next_page(trace, frames).waits,
-               test::cost_of_leap(trace, frames).waits,
-               is_random ? fmt::format("{:.3f}", static_cast<double>(own.fetches) /
-                                                     static_cast<double>(own.waits))
-                         : "");
+    const test::Cost cache = test::cost_of_cache(trace, region, frames, check);
+    const test::Cost mapping = test::cost_of_mapping(trace, region, frames, check);
+    fmt::print("| {} | {} | {} | {} | {} | {} |\n", trace.name, trace.pages.size(), cache.waits,
+               mapping.waits, test::cost_of_next_page(trace, frames).waits,
+               test::cost_of_leap(trace, frames).waits);
+    if (trace.name != "uniform") continue;
+    fmt::print(
+        "\nUniform access fetches {:.2f}% extra through the cache, and {:.2f}% through the "
+        "mapping.\n",
+        extra(cache), extra(mapping));
   }
 }
 
@@ -185,7 +190,7 @@ int run(int argc, char** argv) {
                "Let the client's threads run on any core, the node's too");
   app.add_option("--turns", setup.turns)->check(CLI::PositiveNumber)->capture_default_str();
   CLI11_PARSE(app, argc, argv);
-  if (is_smoke) setup = {32_MiB, 512, 1, 100};
+  if (is_smoke) setup = {32_MiB, 4096, 1, 100};
 
   cpu_set_t all;
   if (sched_getaffinity(0, sizeof all, &all) != 0) fail_errno("list the CPUs");

@@ -44,6 +44,7 @@ Transfer Region::start(std::span<const Item> items, const TransferOptions& optio
   } else if (options.queue != nullptr) {
     fail(ErrorCode::invalid_argument, "a queue was given for host memory; set the device too");
   }
+  if (kWrites) region.have_lodgers_make_way({checked, count});
   auto operation = region.start({checked, count}, std::move(terms));
   return operation ? Transfer(state_, std::move(operation)) : Transfer();
 }

@@ -105,7 +105,7 @@ std::thread start_thread(const char* name, std::function<void()> body) {
   sigset_t blocked;
   sigset_t before;
   sigfillset(&blocked);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPROF}) sigdelset(&blocked, fault);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, fault);
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
   std::thread thread;
   int refusal = 0;

@@ -37,12 +37,13 @@ std::string describe_domains(const Machine& machine) {
   return "NVLink domains: " + join(names, " | ") + '\n';
 }
 
-std::string describe_rates(const std::vector<Tier>& tiers, const std::vector<Ring>& rings) {
+std::string describe_rates(const std::vector<topology::Tier>& tiers,
+                           const std::vector<Ring>& rings) {
   Cells reductions{{"ALL-REDUCE", "BUS BANDWIDTH", "LIMIT"}};
   for (const Ring& ring : rings)
     reductions.push_back({name_gpus(ring.gpus), format_bandwidth(ring.busbw), ring.busbw.limit});
   Cells copies{{"LINK", "PAIRS", "SUCH AS", "ONE COPY", "PATH"}};
-  for (const Tier& tier : tiers) {
+  for (const topology::Tier& tier : tiers) {
     copies.push_back({tier.link, std::to_string(tier.pairs.size()),
                       fmt::format("{} and {}", tier.pairs[0].first, tier.pairs[0].second),
                       format_bandwidth(tier.copy), tier.path});
@@ -106,7 +107,7 @@ std::string describe_gpudirect(const Machine& machine) {
 }
 
 std::string describe_machine(const Machine& machine) {
-  const std::vector<Tier> tiers = bandwidth_tiers(machine);
+  const std::vector<topology::Tier> tiers = bandwidth_tiers(machine);
   const std::vector<Ring> rings = notable_rings(machine);
   return fmt::format("{}, read from {}\n", printable(describe_gpus(machine)),
                      join(machine.sources)) +

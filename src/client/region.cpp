@@ -137,6 +137,13 @@ void Region::move_in(Lodger& lodger, bool keeps_open) {
   const std::lock_guard lock(lodgers_mutex_);
   check_access(false);
   lodgers_.emplace(&lodger, keeps_open);
+  has_mappings_ = is_kept_open();
+}
+
+void Region::have_lodgers_make_way(std::span<const Item> items) {
+  if (!has_mappings_.load(std::memory_order_relaxed)) return;
+  const std::lock_guard lock(lodgers_mutex_);
+  for (const auto& [lodger, keeps_open] : lodgers_) lodger->make_way(items);
 }
 
 bool Region::is_kept_open() const {
@@ -147,7 +154,7 @@ void Region::move_out(Lodger& lodger) noexcept {
   {
     const std::lock_guard lock(lodgers_mutex_);
     lodgers_.erase(&lodger);
-    if (is_kept_open() || !std::exchange(owes_release_, false)) return;
+    if ((has_mappings_ = is_kept_open()) || !std::exchange(owes_release_, false)) return;
   }
   release_quietly();
 }
@@ -195,7 +202,7 @@ void Region::check_no_open_chunks() const {
 void Region::flush(Deadline deadline) {
   {
     const std::lock_guard lock(lodgers_mutex_);
-    for (const auto& [lodger, keeps_open] : lodgers_) lodger->start_write_backs();
+    for (const auto& [lodger, keeps_open] : lodgers_) lodger->start_write_backs(deadline);
   }
   const std::uint64_t latest = writes_.latest();
   const Clock::time_point start = Clock::now();

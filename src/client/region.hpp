@@ -10,7 +10,10 @@ namespace farspan::client {
 class Lodger {
  public:
   /// Starts to write back all that has changed.
-  virtual void start_write_backs() = 0;
+  virtual void start_write_backs(Deadline deadline) = 0;
+  /// A write of these items is about to start. If it is going to wait for pages of this lodger, no
+  /// write-back that makes room for those may come to wait for it.
+  virtual void make_way(std::span<const Item> /*items*/) {}
   /// From now on, reads fetch afresh what has not been changed here.
   virtual void drop_clean() = 0;
 
@@ -66,6 +69,7 @@ class Region {
   /// what `close` gives up until then.
   void move_in(Lodger& lodger, bool keeps_open);
   void move_out(Lodger& lodger) noexcept;
+  void have_lodgers_make_way(std::span<const Item> items);
   [[nodiscard]] bool is_writable() const { return lease_ != 0; }
 
   /// Starts a transfer of items that have passed `check_range`; it may reorder them. Returns null
@@ -106,7 +110,8 @@ class Region {
 
   std::mutex lodgers_mutex_;         // Held through calls to them.
   std::map<Lodger*, bool> lodgers_;  // Whether each keeps it open; guarded by `lodgers_mutex_`.
-  bool owes_release_ = false;        // Likewise.
+  std::atomic<bool> has_mappings_{false};
+  bool owes_release_ = false;  // Guarded likewise.
 
   mutable std::mutex name_mutex_;
   std::string name_;  // Guarded by `name_mutex_`.

@@ -1,6 +1,5 @@
 #include "paging/address_space.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -15,6 +14,8 @@ namespace {
 
 using Table = PageTable;
 
+constexpr std::size_t kMostWoken = 4096;
+
 // Not through libc, where `farspan run` and the sanitizers would take these for the program's own.
 bool advise(Buffer range, int advice) {
   return syscall(SYS_madvise, range.data(), range.size(), advice) == 0;
@@ -26,17 +27,18 @@ bool map_over(Buffer range, int protection, int flags, int fd) {
 
 }  // namespace
 
-AddressSpace::AddressSpace(const Userfault& userfault, std::uint64_t bytes, bool writes, bool moves)
+AddressSpace::AddressSpace(const Userfault& userfault, std::uint64_t bytes, Access access,
+                           bool moves)
     : userfault_(userfault),
       page_bytes_(sysconf(_SC_PAGESIZE)),
       page_count_(divide_up(bytes, page_bytes_)),
-      writes_(writes),
+      access_(access),
       moves_(moves),
-      is_writable_(writes || moves),
+      is_writable_(access != Access::read || moves),
       empty_file_("make a memfd", [] { return memfd_create("farspan-lost", MFD_CLOEXEC); }),
       pages_(
           Pages::reserved(std::max<std::uint64_t>(round_up(bytes, page_bytes_), kHugePageBytes))) {
-  if (writes && !userfault.can_protect()) {
+  if (access != Access::read && !userfault.can_protect()) {
     fail(
         ErrorCode::unsupported,
         "this kernel's userfaultfd cannot protect pages, which a mapping for writing needs; it can "
@@ -63,40 +65,74 @@ void AddressSpace::copy_in(Extent extent, const std::byte* from, bool is_dirty) 
   const Buffer to = memory(extent);
   const std::size_t done = userfault_.copy(to.data(), {from, to.size()}, is_writable_ && !is_dirty);
   const int cause = errno;
-  table_.change({extent.first, extent.first + done / page_bytes_},
-                is_dirty ? Table::kPresent | Table::kDirty : Table::kPresent, 0);
+  const Extent copied{extent.first, extent.first + done / page_bytes_};
+  table_.change(copied, is_dirty ? Table::kPresent | Table::kDirty : Table::kPresent, 0);
+  for (Page page = copied.first; is_dirty && page < copied.end; ++page) {
+    remember(page, from + (page - copied.first) * page_bytes_);
+  }
   if (done != to.size()) fail_errno("put a page in place", cause);
 }
 
 bool AddressSpace::move_in(Extent span, std::byte* from, bool is_dirty) {
   const Buffer to = memory(span);
   // The kernel cannot move and protect in one step, and a thread may write between the two.
-  const bool checks = writes_ && !is_dirty;
-  const std::uint64_t digest = checks ? codec::digest({from, to.size()}) : 0;
+  const bool compares = access_ != Access::read && (!is_dirty || access_ == Access::write);
+  std::array<std::uint64_t, kSpanPages> before;
+  for (Page i = 0; compares && i < kSpanPages; ++i) before[i] = digest(from + i * page_bytes_);
   const std::size_t done = userfault_.move(to.data(), {from, to.size()});
   const Extent moved{span.first, span.first + done / page_bytes_};
   const bool is_whole = moved.end == span.end;
   table_.change(
-      moved, Table::kPresent | (writes_ ? Table::kDirty : 0) | (is_whole ? Table::kMoved : 0), 0);
-  if (!is_dirty && done != 0) {
-    userfault_.protect(memory(moved));
-    if (checks && is_whole && codec::digest(to) == digest) table_.change(moved, 0, Table::kDirty);
+      moved, Table::kPresent | (is_dirty ? Table::kDirty : 0) | (is_whole ? Table::kMoved : 0), 0);
+  if (done != 0) {
+    if (!is_dirty) userfault_.protect(memory(moved));
+    // Readers need not wait for the comparison, and writers fault.
+    userfault_.wake(memory(moved));
   }
-  if (done != 0) userfault_.wake(memory(moved));
+  for (Page page = moved.first; compares && page < moved.end; ++page) {
+    const std::uint64_t known = before[page - moved.first];
+    if (is_dirty) {
+      digests_[page] = known;
+    } else if (digest(data() + page * page_bytes_) != known) {
+      table_.change({page, page + 1}, Table::kDirty, 0);
+    }
+  }
   if (is_whole) return true;
   copy_in({moved.end, span.end}, from + done, is_dirty);
   advise({from, to.size()}, MADV_DONTNEED);
   return false;
 }
 
+std::uint64_t AddressSpace::digest(const std::byte* page) const {
+  return codec::digest({page, page_bytes_});
+}
+
+void AddressSpace::remember(Page page, const std::byte* bytes) {
+  if (access_ == Access::write) digests_[page] = digest(bytes);
+}
+
 void AddressSpace::open_for_writing(Extent extent) {
+  // A page that is opened alone is sure to be written to.
+  if (extent.size() != 1) {
+    for (const Extent& clean : table_.find(extent, Table::kPresent, Table::kDirty)) {
+      for (Page page = clean.first; page < clean.end; ++page)
+        remember(page, data() + page * page_bytes_);
+    }
+  }
   note_protection(extent, Table::kDirty, 0);
   userfault_.unprotect(memory(extent));
 }
 
-void AddressSpace::close_for_writing(Extent extent) {
+void AddressSpace::close_for_writing(Extent extent, Extents& changed) {
   userfault_.protect(memory(extent));
-  note_protection(extent, Table::kWriting, Table::kDirty);
+  note_protection(extent, 0, Table::kDirty);
+  Extents own;
+  for (Page page = extent.first; page < extent.end; ++page) {
+    const auto known = digests_.extract(page);
+    if (!known || known.mapped() != digest(data() + page * page_bytes_)) append(own, page);
+  }
+  for (const Extent& run : own) table_.change(run, Table::kWriting, 0);
+  changed.insert(changed.end(), own.begin(), own.end());
 }
 
 void AddressSpace::note_protection(Extent extent, Table::Flags set, Table::Flags clear) {
@@ -107,6 +143,9 @@ void AddressSpace::note_protection(Extent extent, Table::Flags set, Table::Flags
 void AddressSpace::drop(const Extents& extents) {
   for (const Extent& extent : extents) {
     table_.change(extent, 0, Table::kPresent | Table::kDirty | Table::kMoved);
+    for (Page page = extent.first; !digests_.empty() && page < extent.end; ++page)
+      digests_.erase(page);
+    woken_.erase(woken_.lower_bound(extent.first), woken_.lower_bound(extent.end));
   }
   // Each call interrupts the other processors, and only one that covers a span frees its table.
   const auto is_bare = [&](Page first, Page end) {
@@ -133,6 +172,7 @@ bool AddressSpace::move_out(Extent span, std::byte* to) {
   const Buffer from = memory(span);
   if (userfault_.move(to, from) == from.size()) {
     table_.change(span, 0, Table::kPresent | Table::kMoved);
+    woken_.erase(woken_.lower_bound(span.first), woken_.lower_bound(span.end));
     return true;
   }
   advise({to, from.size()}, MADV_DONTNEED);
@@ -140,17 +180,16 @@ bool AddressSpace::move_out(Extent span, std::byte* to) {
   return false;
 }
 
-bool AddressSpace::has_vanished(Page page) const {
+bool AddressSpace::has_vanished(Page page, Clock::time_point fault_seen_at) {
   unsigned char is_there = 1;
   mincore(data() + page * page_bytes_, page_bytes_, &is_there);
   if ((is_there & 1U) != 0) return false;
-  // It may only be swapped out.
-  const Descriptor map(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
-  const auto number = reinterpret_cast<std::uintptr_t>(data()) / page_bytes_ + page;
-  std::uint64_t entry = 0;
-  constexpr std::uint64_t kPresentOrSwapped = std::uint64_t{3} << 62U;
-  return pread(map.get(), &entry, sizeof entry, static_cast<off_t>(number * sizeof entry)) < 0 ||
-         (entry & kPresentOrSwapped) == 0;
+  // It may only be swapped out, with a late report of an old fault. A wake-up withdraws those, so
+  // one that is seen after it is new.
+  if (woken_.size() >= kMostWoken) woken_.erase(woken_.begin());
+  wake(page);
+  const Clock::time_point woken_at = woken_.try_emplace(page, Clock::now()).first->second;
+  return fault_seen_at > woken_at;
 }
 
 void AddressSpace::bar(Page page) {

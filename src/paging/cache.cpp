@@ -29,9 +29,9 @@ class Unknowable final : public device::Event {
   Error cause_;
 };
 
-bool has_surely_ended(const std::pair<Queue, std::shared_ptr<device::Event>>& use) noexcept {
+bool has_surely_fired(device::Event& event) noexcept {
   try {
-    return use.second->fired();
+    return event.fired();
   } catch (const Error&) {
     return false;
   }
@@ -141,6 +141,7 @@ void Cache::check(Range range, bool writes, Queue queue) const {
   if (queue == nullptr) return;
   if (device_.is_host())
     fail(ErrorCode::invalid_argument, "a queue was given for a cache on the host");
+  check_is_one_queue(queue);
   static_cast<void>(backend_.record(queue));  // Refuses a bad one while the caller can be told.
 }
 
@@ -163,7 +164,7 @@ void Cache::pin(Hold& hold, Queue queue, Deadline deadline) {
   if (!device_.is_host()) hold.queues = {queue};
   Lock lock(mutex_);
   await_turn_to_pin(lock, extent, deadline);
-  Claims claims;
+  Claims claims{.queue = queue};
   try {
     for (Page page = extent.first; page < extent.end; ++page) {
       claim(page, claims, page == extent.first);
@@ -276,7 +277,7 @@ void Cache::fill(Lock& lock, const Claims& claims, bool writes, Deadline deadlin
       for (std::size_t i = 0; writes && i < ready; ++i) {
         if (const auto& store = entries_.at(claims.pages[i]).store) awaited = {store};
       }
-      if (!awaited) return;
+      if (!awaited && !await_other_queues(lock, claims, deadline)) return;
     }
     const Clock::time_point now = Clock::now();
     if (!since) since = now;
@@ -291,6 +292,30 @@ void Cache::fill(Lock& lock, const Claims& claims, bool writes, Deadline deadlin
     stats_.waited += Clock::now() - now;
     check_open(false);
   }
+}
+
+/// A page that has been evicted has what a pin wrote, so one that has stayed must have it too.
+/// Returns whether it let go of the lock.
+bool Cache::await_other_queues(Lock& lock, const Claims& claims, Deadline deadline) {
+  if (device_.is_host()) return false;
+  std::vector<std::shared_ptr<device::Event>> writes;
+  for (const Page page : claims.pages) {
+    for (const Use& use : entries_.at(page).uses) {
+      if (use.queue != claims.queue && use.end_of_writes && !use.end_of_writes->fired())
+        writes.push_back(use.end_of_writes);
+    }
+  }
+  if (writes.empty()) return false;
+  AllOf all(std::move(writes));
+  lock.unlock();
+  try {
+    paging::await(all, deadline.time().value_or(Clock::now() + queue_timeout_));
+  } catch (const Error&) {
+    lock.lock();
+    throw;
+  }
+  lock.lock();
+  return true;
 }
 
 void Cache::observe(const Claims& claims) {
@@ -355,11 +380,8 @@ std::byte* Cache::show(Extent extent) {
 }
 
 void Cache::use_in(Hold& hold, Queue queue) {
-  if (device_.is_host()) {
-    if (queue != nullptr) fail(ErrorCode::invalid_argument, "the host has no queues");
-    return;
-  }
-  static_cast<void>(backend_.record(queue));
+  check({}, false, queue);
+  if (device_.is_host()) return;
   const Lock lock(mutex_);
   if (std::count(hold.queues.begin(), hold.queues.end(), queue) == 0) hold.queues.push_back(queue);
 }
@@ -402,10 +424,14 @@ void Cache::note_changes(const Hold& hold, bool writes) noexcept {
       event = std::make_shared<Unknowable>(current_error());
     }
     for (Page page = extent.first; page < extent.end; ++page) {
-      auto& uses = entries_.at(page).uses;
-      std::erase_if(uses, [queue](const auto& use) { return use.first == queue; });
-      if (uses.size() >= kMostUses) std::erase_if(uses, has_surely_ended);
-      uses.emplace_back(queue, event);
+      std::vector<Use>& uses = entries_.at(page).uses;
+      if (uses.size() >= kMostUses)
+        std::erase_if(uses, [](const Use& use) { return has_surely_fired(*use.end); });
+      auto own = std::find_if(uses.begin(), uses.end(),
+                              [queue](const Use& use) { return use.queue == queue; });
+      if (own == uses.end()) own = uses.insert(own, {queue});
+      own->end = event;
+      if (writes) own->end_of_writes = event;
     }
   }
   for (Page page = extent.first; writes && page < extent.end; ++page) {
@@ -476,7 +502,7 @@ void Cache::close() noexcept {
     }
     reap_stores();
     for (const Hold* hold : writing_holds_) note_changes(*hold, true);
-    write_back_all();
+    write_back_all({});
     region_->count_open_chunks(-static_cast<int>(std::exchange(writing_holds_, {}).size()));
     for (; !storing_.empty(); reap_stores()) {
       await(lock, {entries_.at(storing_.front()).store}, Clock::time_point::max());
@@ -494,7 +520,7 @@ void Cache::close() noexcept {
 void Cache::free_memory() noexcept {
   std::vector<std::shared_ptr<device::Event>> uses;
   for (const auto& [page, entry] : entries_) {
-    for (const auto& [queue, event] : entry.uses) uses.push_back(event);
+    for (const Use& use : entry.uses) uses.push_back(use.end);
   }
   if (tiers_) stats_.tiers = tiers_->stats();
   for (TierStats& tier : stats_.tiers) tier.used_bytes = 0;

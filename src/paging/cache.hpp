@@ -67,6 +67,13 @@ class Cache final : client::Lodger {
     /// The count of evictions when it was fetched.
     std::uint64_t since = 0;
   };
+  /// The latest kernels of one queue that may be using a frame.
+  struct Use {
+    Queue queue = nullptr;
+    std::shared_ptr<device::Event> end{};
+    /// Of those among them that write, if any do.
+    std::shared_ptr<device::Event> end_of_writes{};
+  };
   struct Entry {
     Slot slot = kNoFrame;
     std::uint32_t claims = 0, pins = 0, writers = 0;
@@ -82,8 +89,7 @@ class Cache final : client::Lodger {
     std::uint64_t dirty_from = 0, dirty_to = 0;
     Clock::time_point dirty_since{};
     std::shared_ptr<client::Operation> store{};
-    /// The latest kernels of each queue that may be using the frame.
-    std::vector<std::pair<Queue, std::shared_ptr<device::Event>>> uses{};
+    std::vector<Use> uses{};
 
     [[nodiscard]] bool is_dirty() const { return dirty_from != dirty_to; }
     /// It is to be filled afresh as soon as nobody has a claim to it.
@@ -95,6 +101,7 @@ class Cache final : client::Lodger {
   };
   /// The pages that one caller has claimed, in the order of its accesses.
   struct Claims {
+    Queue queue = nullptr;
     std::vector<Page> pages{};
     /// For each access, where its pages end, and what was found of them.
     std::vector<std::pair<std::size_t, Found>> accesses{};
@@ -109,6 +116,7 @@ class Cache final : client::Lodger {
   void claim(Page page, Claims& claims, bool begins_access);
   void release(Page page) noexcept;
   void fill(Lock& lock, const Claims& claims, bool writes, Deadline deadline);
+  [[nodiscard]] bool await_other_queues(Lock& lock, const Claims& claims, Deadline deadline);
   void observe(const Claims& claims);
   void await(Lock& lock, Load load, Clock::time_point limit);
   void await_frame(Lock& lock, Clock::time_point since, Clock::time_point limit);
@@ -133,14 +141,14 @@ class Cache final : client::Lodger {
   void fetch_wishes();
 
   // cache_writing.cpp
-  void start_write_backs() override;
+  void start_write_backs(Deadline deadline) override;
   void drop_clean() override;
-  void write_back_all();
+  void write_back_all(Deadline deadline);
   [[nodiscard]] bool may_store() const;
   /// Beyond this many dirty pages, the oldest are stored at once.
   [[nodiscard]] std::size_t most_dirty() const { return frame_count_ / 2; }
   void start_store(Page page, Entry& entry);
-  void store_snapshot(Page page, Entry& entry);
+  void store_snapshot(Page page, Entry& entry, Deadline deadline);
   void mark_stored(Page page, Entry& entry);
   void reap_stores();
   void note_failure(const Error& error);

@@ -166,7 +166,7 @@ bool Cache::evict_unused(std::uint64_t least_age) {
 /// Whether neither a load nor a kernel is at work on its frame.
 bool Cache::is_idle(Entry& entry) {
   settle(entry);
-  std::erase_if(entry.uses, [](const auto& use) { return use.second->fired(); });
+  std::erase_if(entry.uses, [](const Use& use) { return use.end->fired(); });
   return !entry.load && entry.uses.empty();
 }
 

@@ -20,7 +20,7 @@ void Cache::gather(std::span<const ReadItem> items, Queue queue, Deadline deadli
 
   std::vector<client::Item> direct;
   std::vector<ReadItem> parts;
-  Claims claims;
+  Claims claims{.queue = queue};
   Lock lock(mutex_);
   check_open(false);
   for (const auto& [offset, buffer] : items) {
@@ -81,7 +81,7 @@ void Cache::copy_out(Lock& lock, Claims& claims, std::vector<ReadItem>& parts, D
   if (parts.empty()) return;
   const auto finish = [&] {
     if (!lock) lock.lock();
-    for (const Page page : std::exchange(claims, {}).pages) release(page);
+    for (const Page page : std::exchange(claims, {.queue = claims.queue}).pages) release(page);
     parts.clear();
   };
   try {

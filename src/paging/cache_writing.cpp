@@ -13,20 +13,26 @@ constexpr Duration kStorePause = 250ms;
 
 }  // namespace
 
-void Cache::start_write_backs() {
+void Cache::start_write_backs(Deadline deadline) {
   const Lock lock(mutex_);
-  if (!is_closed_) write_back_all();
+  if (!is_closed_) write_back_all(deadline);
 }
 
-void Cache::write_back_all() {
+void Cache::write_back_all(Deadline deadline) {
   reap_stores();
   std::vector<Page> pages;
   pages.reserve(dirty_.size());
   for (const auto& [since, page] : dirty_) pages.push_back(page);
   std::sort(pages.begin(), pages.end());
   for (const Page page : pages) {
+    if (Entry& entry = entries_.at(page); entry.writers == 0) start_store(page, entry);
+  }
+  for (const Page page : pages) {
     Entry& entry = entries_.at(page);
-    entry.writers == 0 ? start_store(page, entry) : store_snapshot(page, entry);
+    if (entry.writers == 0) continue;
+    store_snapshot(page, entry, deadline);
+    // Each of the others would wait as long.
+    if (entry.is_dirty() && failure_->code() == ErrorCode::timed_out) break;
   }
 }
 
@@ -39,7 +45,7 @@ void Cache::drop_clean() {
 std::unique_ptr<device::Event> Cache::after_uses(std::span<Entry* const> entries) {
   std::vector<std::shared_ptr<device::Event>> events;
   for (const Entry* entry : entries) {
-    for (const auto& [queue, event] : entry->uses) events.push_back(event);
+    for (const Use& use : entry->uses) events.push_back(use.end);
   }
   return events.empty() ? nullptr : std::make_unique<AllOf>(std::move(events));
 }
@@ -68,11 +74,11 @@ void Cache::start_store(Page page, Entry& entry) {
 }
 
 /// For a page that a pin may be changing, since a write's buffer must stay as it is.
-void Cache::store_snapshot(Page page, Entry& entry) {
+void Cache::store_snapshot(Page page, Entry& entry, Deadline deadline) {
   try {
     region_->check_lease();
     if (const auto uses = after_uses(std::array{&entry}))
-      paging::await(*uses, Clock::now() + queue_timeout_);
+      paging::await(*uses, deadline.time().value_or(Clock::now() + queue_timeout_));
     const auto copy = backend_.allocate_staging(page_bytes_);
     client::Item item{page * page_bytes_ + entry.dirty_from, copy->data(),
                       entry.dirty_to - entry.dirty_from};
@@ -81,7 +87,7 @@ void Cache::store_snapshot(Page page, Entry& entry) {
       mover_->move({}, item.data, device_, frame(entry.slot) + entry.dirty_from, item.size);
       mover_->finish();
     }
-    const auto transfer = region_->start({&item, 1}, {.writes = true});
+    const auto transfer = region_->start({&item, 1}, {.writes = true, .deadline = deadline});
     transfer->wait_until();
     transfer->check();
     mark_stored(page, entry);

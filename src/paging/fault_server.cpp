@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "base/fail.hpp"
+#include "base/system.hpp"
 
 namespace farspan::paging {
 namespace {
@@ -27,6 +28,11 @@ constexpr Duration kHelpSlice = 50us;
 constexpr Duration kSweepPeriod = 2s;
 constexpr std::uint64_t kSweepBytes = 4_MiB;
 
+AddressSpace::Access access_of(bool writes, bool is_anonymous) {
+  if (is_anonymous) return AddressSpace::Access::anonymous;
+  return writes ? AddressSpace::Access::write : AddressSpace::Access::read;
+}
+
 /// Not by the log: the thread that faulted may hold the lock of stderr.
 void say(const std::string& message) {
   const std::string line = "farspan: " + message + "\n";
@@ -44,7 +50,7 @@ FaultServer::FaultServer(const std::shared_ptr<client::Region>& region, const Ma
       stats_(stats),
       userfault_(options.needs_system_calls),
       shares_(divide(options, region->pool().lane_count())),
-      space_(userfault_, bytes, writes_, shares_.moves),
+      space_(userfault_, bytes, access_of(writes_, is_anonymous), shares_.moves),
       landing_(userfault_, shares_.demand_bytes, shares_.ahead_bytes, shares_.moves),
       backing_(region, space_, bytes, is_anonymous),
       residents_({space_, backing_, landing_, mailbox_, stats}, shares_.resident_bytes) {
@@ -65,6 +71,13 @@ FaultServer::Shares FaultServer::divide(const MapOptions& options, std::size_t l
   if (options.budget < least) {
     fail(ErrorCode::invalid_argument, "a budget of {} bytes is too small; it takes {}",
          options.budget, format_size(least));
+  }
+  const MemoryLimits limits = memory_limits();
+  const std::uint64_t most = limits.cgroup_bytes.value_or(limits.machine_bytes);
+  if (std::min(options.budget, bytes_) > most) {
+    fail(ErrorCode::invalid_argument,
+         "a budget of {} is more than the {} that this process can have",
+         format_size(options.budget), format_size(most));
   }
   const std::uint64_t budget = std::min(options.budget, 8 * std::min(bytes_, 1024_TiB) + least);
   const std::uint64_t window = kWindowBytesPerLane * lanes;
@@ -193,7 +206,7 @@ bool FaultServer::try_serve_write(Page page) {
 
 bool FaultServer::try_serve_absent(const Waiter& waiter, Page page) {
   PageTable::Flags flags = space_.table()[page];
-  if ((flags & PageTable::kPresent) != 0 && space_.has_vanished(page)) {
+  if ((flags & PageTable::kPresent) != 0 && space_.has_vanished(page, waiter.since)) {
     // The program has dropped it, which for a file also loses what was not stored.
     if ((flags & PageTable::kWriting) != 0)
       fail(ErrorCode::invalid_argument, "the program dropped it during its write-back");
@@ -306,16 +319,16 @@ void FaultServer::discard(Extent extent) {
 
 void FaultServer::drop_clean() {
   abandon_within(space_.all());
-  residents_.await_writes(space_.all());
+  residents_.reap_writes();
   residents_.drop(space_.all(), PageTable::kDirty);
   space_.lift_bars(space_.all());
   mailbox_->put(0);
 }
 
-std::optional<Error> FaultServer::start_write_backs() {
+std::optional<Error> FaultServer::start_write_backs(Extent extent) {
   residents_.reap_writes();
-  residents_.write_back(space_.all());
-  if (space_.table().dirty() == 0) return std::nullopt;
+  residents_.write_back(extent);
+  if (!space_.table().has_any(extent, PageTable::kDirty)) return std::nullopt;
   return residents_.failure()->error;
 }
 

@@ -30,7 +30,7 @@ class FaultServer {
   void discard(Extent extent);
   void drop_clean();
   /// Returns the failure that keeps a write from even starting, if any.
-  std::optional<Error> start_write_backs();
+  std::optional<Error> start_write_backs(Extent extent);
 
  private:
   /// How a budget is spent.

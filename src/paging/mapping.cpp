@@ -70,10 +70,28 @@ void Mapping::discard(Range range) {
   server_->discard(Extent::around(range, page_bytes));
 }
 
-void Mapping::start_write_backs() {
+void Mapping::start_write_backs(Deadline /*deadline*/) {
   if (is_anonymous_) return;
   const std::lock_guard lock(mutex_);
-  if (const auto failure = server_->start_write_backs()) region_->writes().note_failure(*failure);
+  if (const auto failure = server_->start_write_backs(server_->space().all())) {
+    region_->writes().note_failure(*failure);
+  }
+}
+
+void Mapping::make_way(std::span<const client::Item> items) {
+  const std::byte* begin = data_;
+  const auto is_mapped = [&](const client::Item& item) {
+    return item.data >= begin && item.data < begin + size_;
+  };
+  if (begin == nullptr || std::none_of(items.begin(), items.end(), is_mapped)) return;
+  // Writes wait for each other by whole rows.
+  const std::uint64_t row = codec::row_blocks(region_->atlas().redundancy()) * codec::kBlockBytes;
+  const std::lock_guard lock(mutex_);
+  for (const client::Item& item : items) {
+    const std::uint64_t from = item.offset - item.offset % row;
+    server_->start_write_backs(
+        Extent::around({from, round_up(item.end(), row) - from}, server_->space().page_bytes()));
+  }
 }
 
 void Mapping::drop_clean() {

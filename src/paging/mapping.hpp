@@ -31,7 +31,8 @@ class Mapping final : client::Lodger {
   [[nodiscard]] MapStats stats() const;
 
  private:
-  void start_write_backs() override;
+  void start_write_backs(Deadline deadline) override;
+  void make_way(std::span<const client::Item> items) override;
   void drop_clean() override;
   /// With the lock.
   [[nodiscard]] FaultServer& server(Range range = {}) const;

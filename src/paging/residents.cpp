@@ -41,7 +41,7 @@ bool Residents::has_any(const Group& group, PageTable::Flags any) const {
 }
 
 bool Residents::make_room(std::uint64_t bytes) {
-  const std::uint64_t wanted = bytes + std::min(space_.table().bytes(), capacity_ / 2);
+  const std::uint64_t wanted = bytes + std::min(space_.overhead(), capacity_ / 2);
   const auto lacks_room = [&] { return used_ - leaving_bytes_ + wanted > capacity_; };
   if (lacks_room()) {
     eviction_.rank([&](Slot slot) {
@@ -54,10 +54,14 @@ bool Residents::make_room(std::uint64_t bytes) {
           const Extents found = space_.table().find(extent, PageTable::kDirty);
           dirty.insert(dirty.end(), found.begin(), found.end());
         }
-        eviction_.forget(slot);
-        leaving_.push_back(slot);
-        leaving_bytes_ += group.cost;
-        start_write(std::move(dirty));
+        start_write(dirty);
+        if (has_any(group, PageTable::kWriting)) {
+          eviction_.forget(slot);
+          leaving_.push_back(slot);
+          leaving_bytes_ += group.cost;
+        } else if (!has_any(group, PageTable::kDirty)) {
+          evict(slot);
+        }
       }
       return lacks_room();
     });
@@ -144,11 +148,11 @@ Page Residents::write_back(Extent extent, std::uint64_t most) {
   return extent.first;
 }
 
-void Residents::start_write(Extents extents) {
-  if (extents.empty()) return;
-  Write write{std::move(extents), 0, nullptr};
+void Residents::start_write(const Extents& dirty) {
+  Write write{{}, 0, nullptr};
   try {
-    for (const Extent& extent : write.extents) space_.close_for_writing(extent);
+    for (const Extent& extent : dirty) space_.close_for_writing(extent, write.extents);
+    if (write.extents.empty()) return;
     write.transfer = backing_.write(write.extents, mailbox_, write.bytes);
   } catch (const std::exception&) {
     return note_failure(write.extents, current_error());

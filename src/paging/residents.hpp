@@ -70,7 +70,7 @@ class Residents {
 
   [[nodiscard]] bool has_any(const Group& group, PageTable::Flags any) const;
   void rank(Slot slot, bool is_favoured);
-  void start_write(Extents extents);
+  void start_write(const Extents& dirty);
   void note_failure(const Extents& extents, const Error& error);
   void evict(Slot slot);
   void remove(Slot slot);

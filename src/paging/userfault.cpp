@@ -29,6 +29,12 @@ constexpr int kOpenFlags = O_CLOEXEC | O_NONBLOCK;
 std::uint64_t number_of(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
 uffdio_range range_of(Buffer range) { return {number_of(range.data()), range.size()}; }
 
+/// Whether a call failed since its range lies in several of the kernel's mappings, as after an
+/// mprotect of a part.
+bool is_split(std::size_t size) {
+  return errno == ENOENT && size > static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+}
+
 int open_by_call(int flags) {
   return static_cast<int>(syscall(SYS_userfaultfd, kOpenFlags | flags));
 }
@@ -98,10 +104,13 @@ void Userfault::collect(std::vector<Fault>& faults) const {
 
 std::size_t Userfault::copy(std::byte* to, ConstBuffer from, bool protects) const {
   std::size_t done = 0;
-  while (done < from.size()) {
-    uffdio_copy request{number_of(to + done), number_of(from.data() + done), from.size() - done,
-                        protects ? UFFDIO_COPY_MODE_WP : 0, 0};
-    if (ioctl(fd(), UFFDIO_COPY, &request) != 0 && errno != EAGAIN) break;
+  for (std::size_t most = from.size(); done < from.size();) {
+    uffdio_copy request{number_of(to + done), number_of(from.data() + done),
+                        std::min(most, from.size() - done), protects ? UFFDIO_COPY_MODE_WP : 0, 0};
+    if (ioctl(fd(), UFFDIO_COPY, &request) != 0 && errno != EAGAIN) {
+      if (!is_split(request.len)) break;
+      most = sysconf(_SC_PAGESIZE);
+    }
     if (request.copy > 0) done += request.copy;
   }
   return done;
@@ -123,9 +132,15 @@ void Userfault::protect(Buffer range) const { set_protection(range, UFFDIO_WRITE
 void Userfault::unprotect(Buffer range) const { set_protection(range, 0); }
 
 void Userfault::set_protection(Buffer range, std::uint64_t mode) const {
-  uffdio_writeprotect request{range_of(range), mode};
-  while (ioctl(fd(), UFFDIO_WRITEPROTECT, &request) != 0) {
-    if (errno != EAGAIN) fail_errno("change the protection of mapped pages");
+  for (std::size_t done = 0, step = range.size(); done < range.size();) {
+    uffdio_writeprotect request{range_of({range.data() + done, step}), mode};
+    if (ioctl(fd(), UFFDIO_WRITEPROTECT, &request) == 0) {
+      done += step;
+    } else if (is_split(step)) {
+      step = sysconf(_SC_PAGESIZE);
+    } else if (errno != EAGAIN) {
+      fail_errno("change the protection of mapped pages");
+    }
   }
 }
 

@@ -8,6 +8,14 @@
 
 namespace farspan::paging {
 
+void check_is_one_queue(Queue queue) {
+  constexpr std::uintptr_t kPerThread = 2;
+  if (reinterpret_cast<std::uintptr_t>(queue) != kPerThread) return;
+  fail(ErrorCode::invalid_argument,
+       "cudaStreamPerThread is another stream on each thread, so its kernels cannot be followed; "
+       "pass a stream of your own, or null");
+}
+
 void await(device::Event& event, Clock::time_point limit) {
   for (const Clock::time_point start = Clock::now(); !event.fired();) {
     const Clock::time_point now = Clock::now();

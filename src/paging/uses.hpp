@@ -31,6 +31,9 @@ inline Duration poll_pause(Duration waited) {
                               std::chrono::milliseconds(1));
 }
 
+/// Throws invalid_argument for the handle that means another stream on each thread.
+void check_is_one_queue(Queue queue);
+
 /// Throws timed_out if it has not fired by `limit`.
 void await(device::Event& event, Clock::time_point limit);
 

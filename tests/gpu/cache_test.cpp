@@ -88,6 +88,27 @@ TEST_P(GpuCache, ReadsFollowTheQueueWhetherFromFramesOrDirect) {
   EXPECT_ERROR(invalid_argument, "raise page_bytes", cache.pin(kPage - 1, 2));
 }
 
+TEST_P(GpuCache, WhatAPinWroteIsSeenInOtherQueuesOnceItIsLetGo) {
+  Cache cache = region->cache(frames(4, Mode::write));
+  const cuda::OwnedStream other(0);
+  const DeviceBytes seen(filled(kPage, 0));
+  for (const unsigned char value : {1, 2}) {
+    {
+      const Pin pin = cache.pin(0, kPage, {.mode = Mode::write, .queue = queue()});
+      queue_pause(queue(), 50ms);
+      queue_fill(queue(), pin.data(), value, kPage);
+    }
+    static_cast<void>(cache.pin(0, 1, {.queue = queue()}));
+    if (value == 1) cache.read(0, {seen.data(), kPage}, other.get());
+    const Bytes bytes = value == 1
+                            ? seen.contents()
+                            : download(cache.pin(0, kPage, {.queue = other.get()}).data(), kPage);
+    EXPECT_TRUE(same_bytes(bytes, filled(kPage, value)));
+  }
+  EXPECT_ERROR(invalid_argument, "cudaStreamPerThread",
+               cache.pin(0, 1, {.queue = reinterpret_cast<Queue>(2)}));
+}
+
 TEST_P(GpuCacheTiers, EvictedPagesStepDownAndComeBackWithoutThePool) {
   CacheOptions options = frames(4, Mode::write);
   options.tiers = {{"host", 34 * kPage}};

@@ -200,6 +200,21 @@ TEST_P(PagingOnTcp, ALostNodeFailsPinsByNameAndUnstoredChangesAreReported) {
   EXPECT_ERROR(unavailable, cluster->address(0), cache.close());
 }
 
+TEST_P(PagingOnTcp, AFlushOfKeptPinsEndsByItsDeadline) {
+  start(1);
+  Pool pool = connect({.timeout = 1h});
+  Region region = numbered(pool, 8 * kPage);
+  Cache cache = region.cache(frames(8, Mode::write));
+  const Pin kept = cache.pin(0, 4 * kPage, kToWrite);
+  kept.as<std::uint64_t>().back() = 5;
+  kept.commit();
+  cluster->node(0).freeze();
+  EXPECT_ERROR(timed_out, "deadline", region.flush(100ms));
+  cluster->node(0).resume();
+  region.flush();
+  EXPECT_EQ(stored_word(region, 4 * kPage - 8), 5U);
+}
+
 TEST_P(PagingOnTcp, SmallScatteredReadsGoDirectUntilTheirPageIsHot) {
   Pool pool = connect();
   Cache cache = numbered(pool, 512 * kPage).cache({.budget = 16 * kPage, .page_bytes = kPage});

@@ -162,6 +162,44 @@ TEST_P(PagingOnTcp, OnlyDirtyPagesAreWrittenAndInTheBackground) {
   EXPECT_TRUE(eventually([&] { return mapping.stats().bytes_written == 2 * kBlock; }));
 }
 
+TEST_P(PagingOnTcp, PagesAheadOfAWriterAreNotStoredOverOtherWrites) {
+  start(1, 192_MiB);
+  Pool pool = connect();
+  Region region = pool.create("shared", 32_MiB);
+  const Bytes direct = random_bytes(8_MiB, 1);
+  std::uint64_t round = 0;
+  for (const MapOptions& kind :
+       {MapOptions{.budget = kMovingBudget}, {.budget = 16_MiB}, {.prefetch = false}}) {
+    for (const std::uint64_t end : {5 * kBlock, 15_MiB + 3 * kBlock}) {
+      for (const bool reads_first : {false, true}) {
+        region.write(end, Bytes(direct.size())).wait();
+        MapOptions options = kind;
+        options.mode = Mode::write;
+        const Mapping mapping = region.map(options);
+        for (std::uint64_t at = 0; reads_first && at < end + 2_MiB; at += kBlock) peek(mapping, at);
+        ++round;
+        for (std::uint64_t at = 0; at < end; at += kBlock) poke(mapping, at, round);
+        region.write(end, direct).wait();
+        region.flush();
+        ASSERT_TRUE(same(read_range(region, end, direct.size()), direct)) << round;
+        for (std::uint64_t at = end % 1_MiB; at <= end; at += 1_MiB)
+          ASSERT_EQ(stored_word(region, at - kBlock), round);
+      }
+    }
+  }
+}
+
+TEST_P(PagingOnTcp, AWriteFromAMappingToWhereItIsDirtyDoesNotWaitForItself) {
+  Pool pool = connect({.timeout = 5s});
+  Region region = pool.create("halves", 24_MiB);
+  const Mapping mapping = region.map(4_MiB);
+  for (std::uint64_t at = 0; at < region.size(); at += kBlock) poke(mapping, at, at);
+  region.write(12_MiB, {mapping.data(), 12_MiB}).wait();
+  region.flush();
+  for (std::uint64_t at = 0; at < 12_MiB; at += 1_MiB)
+    EXPECT_EQ(stored_word(region, 13_MiB + at - kBlock), 1_MiB + at - kBlock);
+}
+
 TEST_P(PagingOnTcp, AMappingOutlivesItsRegionsCloseAndKeepsTheLease) {
   Pool pool = connect();
   Region region = numbered(pool, 1_MiB);
@@ -270,6 +308,8 @@ TEST_P(PagingOnTcp, AnonymousMemoryTakesThePoolOnlyAsItIsEvictedAndEndsAsSigbusW
       ASSERT_EQ(peek(mapping, base + at), 0U);
   }
   EXPECT_ERROR(invalid_argument, "whole pages", mapping.discard(1, kBlock));
+  EXPECT_ERROR(invalid_argument, "that this process can have",
+               pool.map(50_TiB, {.budget = 50_TiB}));
   EXPECT_ERROR(invalid_argument, "too small", pool.map(1_GiB, {.budget = 1_MiB}));
   testing::internal::CaptureStderr();
   EXPECT_EQ(Trap::of([&] {

@@ -133,6 +133,14 @@ Cost cost_of_cache(const Trace& trace, const Region& region, std::uint64_t frame
   return {cache.stats().misses, cache.stats().bytes_read / kTracePageBytes};
 }
 
+Cost cost_of_mapping(const Trace& trace, const Region& region, std::uint64_t frames,
+                     void (*look)(std::uint64_t offset, ConstBuffer page)) {
+  const Mapping mapping = region.map({.budget = frames * kTracePageBytes});
+  for (const std::uint64_t page : trace.pages)
+    look(page * kTracePageBytes, {mapping.data() + page * kTracePageBytes, 8});
+  return {mapping.stats().misses, mapping.stats().bytes_read / kTracePageBytes};
+}
+
 Cost cost_of_next_page(const Trace& trace, std::uint64_t frames) {
   Lru cache(frames, false);
   for (const std::uint64_t page : trace.pages) {

@@ -30,6 +30,8 @@ struct Cost {
 /// Each holds `frames` pages. `look` is given each page as the real one has it.
 Cost cost_of_cache(const Trace& trace, const Region& region, std::uint64_t frames,
                    void (*look)(std::uint64_t offset, ConstBuffer page));
+Cost cost_of_mapping(const Trace& trace, const Region& region, std::uint64_t frames,
+                     void (*look)(std::uint64_t offset, ConstBuffer page));
 /// LRU that also fetches the page after a miss.
 Cost cost_of_next_page(const Trace& trace, std::uint64_t frames);
 /// Leap, with or without its early eviction of prefetched pages, whichever waits less.

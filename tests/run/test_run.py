@@ -143,6 +143,27 @@ def test_system_calls_work_even_after_the_program_has_closed_every_descriptor(cl
     assert (tmp_path / "out").read_bytes() == data
 
 
+def test_direct_io_goes_through_the_page_cache_however_it_is_asked_for(cluster, tmp_path):
+    (source := tmp_path / "in").write_bytes(data := os.urandom(64 * MIB))
+    for flags, words in [
+        (0, ["iflag=direct"]),
+        (os.O_DIRECT, []),
+        (0, [f"if={source}", "iflag=direct"]),
+    ]:
+        with open(os.open(source, os.O_RDONLY | flags), "rb") as file:
+            line = command(cluster, "16MiB", "dd", "bs=64M", *words)
+            assert subprocess.check_output(line, stdin=file) == data, words
+
+
+@pytest.mark.parametrize("habit", ["leaves", "profiles", "guards", "forgets"])
+def test_a_program_with_odd_habits_gets_its_bytes_and_ends(cluster, tmp_path, habit):
+    source = Path(__file__).with_name("habits.cpp")
+    subprocess.run(["c++", "-pthread", source, "-o", tmp_path / "habits"], check=True)
+    line = command(cluster, "8MiB", tmp_path / "habits", habit)
+    done = subprocess.run(line, capture_output=True, text=True, check=False, timeout=60)
+    assert (done.returncode, done.stdout) == (0, "right\n") and "farspan: fetched" in done.stderr
+
+
 def test_a_forked_child_faults_on_its_parents_blocks_and_gets_its_own(cluster):
     code = """
         import os, subprocess, sys
@@ -202,6 +223,7 @@ def test_it_passes_on_signals_and_the_status_and_says_when_nothing_was_far(clust
         (["--budget", "16MiB"], 2, "name a program after --"),
         (["--", "true"], 2, "--budget"),
         (["--budget", "1MiB", "--", "true"], 2, "too small"),
+        (["--budget", "1000TiB", "--", "true"], 2, "that this process can have"),
         (["--budget", "16MiB", "--pool", "embedded", "--", "true"], 2, "own memory"),
         (["--budget", "16MiB", "--redundancy", "4+2", "--", "true"], 1, "nodes"),
         (["--budget", "16MiB", "--", "no-such-program"], 127, "no-such-program"),

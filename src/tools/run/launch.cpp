@@ -1,5 +1,6 @@
 #include "tools/run/launch.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -56,6 +57,17 @@ void prepare_environment(const Options& options, const std::string& shim,
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
+/// The shim does the same for the files that the program opens.
+void end_direct_io() {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", error)) {
+    const int fd = std::stoi(entry.path().filename());
+    const int flags = fcntl(fd, F_GETFL);
+    if (flags >= 0 && (flags & O_DIRECT) != 0 && is_on_disk(fd))
+      fcntl(fd, F_SETFL, flags & ~O_DIRECT);
+  }
+}
+
 /// `signals` are blocked.
 void await_program(pid_t child, const sigset_t& signals, Report& report) {
   rusage usage{};
@@ -74,7 +86,9 @@ void check(Pool& pool, const Options& options) {
   find_shim();
   if (options.threshold < 64_KiB)
     fail(ErrorCode::invalid_argument, "the threshold must be at least 64 KiB");
-  pool.map(1, {.budget = options.budget, .needs_system_calls = true}, options.placement).close();
+  pool.map(std::min(options.budget, 64_TiB), {.budget = options.budget, .needs_system_calls = true},
+           options.placement)
+      .close();
 }
 
 Report launch(const Options& options, const std::function<int()>& become_program) {
@@ -86,6 +100,8 @@ Report launch(const Options& options, const std::function<int()>& become_program
   const pid_t parent = getpid();
   prepare_environment(options, shim,
                       fmt::format("{}:/proc/{}/fd/{}", tally.id, parent, file.get()));
+
+  end_direct_io();
 
   sigset_t signals;
   sigset_t before;

@@ -7,10 +7,13 @@
 
 #include <condition_variable>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <future>
 
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
+#include "base/settings.hpp"
 #include "base/system.hpp"
 #include "base/units.hpp"
 #include "farspan/pool.hpp"
@@ -24,9 +27,34 @@ namespace {
 constexpr std::uint64_t kHeapBytes = 8_TiB;
 constexpr Duration kReportPeriod = 100ms;
 
-std::optional<std::string> variable(const char* name) {
-  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  return text == nullptr ? std::nullopt : std::optional<std::string>(text);
+const char* const* variables = nullptr;
+
+std::optional<std::string> variable(std::string_view name) {
+  for (const char* const* each = variables; *each != nullptr; ++each) {
+    const std::string_view text = *each;
+    if (text.starts_with(name) && text[name.size()] == '=')
+      return std::string(text.substr(name.size() + 1));
+  }
+  return std::nullopt;
+}
+
+/// Whether the main thread has called pthread_exit, and the program's others have ended too.
+bool is_deserted() {
+  const auto first_line = [](const std::filesystem::path& path) {
+    std::string line;
+    std::getline(std::ifstream(path), line);
+    return line;
+  };
+  const auto is_gone_or_ours = [&](const std::filesystem::path& task) {
+    const std::string line = first_line(task / "stat");
+    const std::size_t end = line.rfind(')');
+    return end != std::string::npos &&
+           (line.substr(end, 3) == ") Z" || line.find("(farspan-") < end);
+  };
+  if (!is_gone_or_ours("/proc/self")) return false;
+  std::error_code error;
+  const std::filesystem::directory_iterator tasks("/proc/self/task", error);
+  return !error && std::all_of(begin(tasks), end(tasks), is_gone_or_ours);
 }
 
 void say(std::string_view message) {
@@ -41,7 +69,13 @@ Mapping map_heap() {
   const CreateOptions placement{.redundancy = variable(kRedundancyVariable).value_or("none"),
                                 .label = variable(kLabelVariable).value_or(""),
                                 .ignore_domains = variable(kIgnoreDomainsVariable).has_value()};
-  Pool pool = connect();
+  ClientSettings settings;
+  for (const auto& setting : client_settings()) {
+    const auto text = variable(variable_name(setting.name));
+    if (text && !text->empty()) setting.assign(settings, *text);
+  }
+  settings = resolve(settings);
+  Pool pool = connect(settings.pool.value_or(""), settings);
   for (std::uint64_t size = kHeapBytes;; size /= 4) {
     try {
       return pool.map(size, options, placement);
@@ -86,6 +120,11 @@ class Runtime {
       serve();
     }).detach();
     started->get_future().get();
+    // The last thread to end would call exit, with the program's descriptors, but ours never end.
+    start_thread("farspan-exit", [this] {
+      is_deserted_.wait(false);
+      std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+    }).detach();
   }
 
   [[nodiscard]] Heap& heap() { return *heap_; }
@@ -115,6 +154,11 @@ class Runtime {
         std::abort();
       }
       report();
+      // Twice, since a list of threads can miss one that starts as another ends.
+      if (ranges.empty() && is_deserted() && is_deserted()) {
+        is_deserted_ = true;
+        is_deserted_.notify_one();
+      }
       lock.lock();
       served_ += ranges.size();
       has_served_.notify_all();
@@ -139,6 +183,7 @@ class Runtime {
   std::optional<Mapping> mapping_;
   std::optional<Heap> heap_;
   Tally* tally_ = nullptr;
+  std::atomic<bool> is_deserted_{false};
   MapStats reported_;
   std::uint64_t reported_allocations_ = 0;
 
@@ -194,6 +239,8 @@ bool start(HeapCalls& calls) {
 }  // namespace
 }  // namespace farspan::run
 
-extern "C" [[gnu::visibility("default")]] bool farspan_start_heap(farspan::run::HeapCalls* calls) {
+extern "C" [[gnu::visibility("default")]] bool farspan_start_heap(const char* const* variables,
+                                                                  farspan::run::HeapCalls* calls) {
+  farspan::run::variables = variables;
   return farspan::run::or_abort([calls] { return farspan::run::start(*calls); });
 }

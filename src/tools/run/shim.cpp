@@ -28,6 +28,9 @@ namespace {
 std::size_t threshold = SIZE_MAX;
 std::array<char, PATH_MAX> heap_path{};
 
+/// The variables of Farspan as the process was started, which the program may go on to change.
+std::array<const char*, 64> settings{};
+
 pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
 bool has_tried = false;  // Guarded by `starting`.
 /// This process's, and before it those of the processes that it was forked from.
@@ -91,7 +94,7 @@ void start_heap() {
             ? dlerror()
             : "the process was forked too many times over");  // NOLINT(concurrency-mt-unsafe)
     say("\n");
-  } else if (start(&heaps[count])) {
+  } else if (start(settings.data(), &heaps[count])) {
     heap_count = count + 1;
     own_heap = &heaps[count];
   }
@@ -116,7 +119,8 @@ void explain_fault(int number, siginfo_t* facts, void* /*context*/) {
   const HeapCalls* heap = facts->si_code > 0 ? heap_of(facts->si_addr) : nullptr;
   if (heap != nullptr && heap != own_heap) {
     say("farspan: a forked child touched its parent's far memory, which it does not inherit; have "
-        "the program start its workers afresh (in Python, by the \"spawn\" method)\n");
+        "the program start its workers afresh (in Python, by the \"spawn\" method), or raise "
+        "--threshold\n");
   }
   signal(number, SIG_DFL);
   raise(number);
@@ -139,6 +143,10 @@ void forget_parents_heap() {
   if (text == nullptr || dladdr(&threshold, &self) == 0) return;
   const auto folder = static_cast<int>(std::string_view(self.dli_fname).rfind('/') + 1);
   std::snprintf(heap_path.data(), heap_path.size(), "%.*s%s", folder, self.dli_fname, kHeapFile);
+  for (std::size_t i = 0, count = 0; environ[i] != nullptr && count + 1 < settings.size(); ++i) {
+    if (std::string_view(environ[i]).starts_with("FARSPAN_"))
+      settings[count++] = strdup(environ[i]);
+  }
   pthread_atfork(nullptr, nullptr, forget_parents_heap);
   threshold = std::max<std::size_t>(std::strtoull(text, nullptr, 10), 1);
 }
@@ -161,6 +169,13 @@ void* far_memalign(std::size_t alignment, std::size_t size) asm("memalign");
 void* far_aligned_alloc(std::size_t alignment, std::size_t size) asm("aligned_alloc");
 int far_madvise(void* data, std::size_t size, int advice) asm("madvise");
 int far_mlockall(int flags) asm("mlockall");
+int far_mprotect(void* data, std::size_t size, int protection) asm("mprotect");
+int far_fcntl(int fd, int command, ...) asm("fcntl");
+int far_fcntl64(int fd, int command, ...) asm("fcntl64");
+int far_checked_open(const char* path, int flags) asm("__open_2");
+int far_checked_open64(const char* path, int flags) asm("__open64_2");
+int far_checked_openat(int folder, const char* path, int flags) asm("__openat_2");
+int far_checked_openat64(int folder, const char* path, int flags) asm("__openat64_2");
 int far_open(const char* path, int flags, ...) asm("open");
 int far_open64(const char* path, int flags, ...) asm("open64");
 int far_openat(int folder, const char* path, int flags, ...) asm("openat");
@@ -248,6 +263,14 @@ int far_madvise(void* data, std::size_t size, int advice) {
 /// It would otherwise touch all the addresses of the far heap.
 int far_mlockall(int flags) { return FARSPAN_NEXT("mlockall", int(int))(flags | MCL_ONFAULT); }
 
+/// A page has to be readable to be written back.
+int far_mprotect(void* data, std::size_t size, int protection) {
+  const HeapCalls* heap = heap_of(data);
+  if (heap != nullptr && heap != own_heap) return 0;
+  return FARSPAN_NEXT("mprotect", int(void*, std::size_t, int))(
+      data, size, heap == nullptr ? protection : protection | PROT_READ);
+}
+
 // A disk that writes to a page by itself would not be seen to, and could write to one that has been
 // evicted. So files go through the page cache.
 #define FARSPAN_MODE_AFTER(flags)                                                  \
@@ -278,5 +301,25 @@ int far_openat64(int folder, const char* path, int flags, ...) {
   return FARSPAN_NEXT("openat64", int(int, const char*, int, ...))(folder, path, flags & ~O_DIRECT,
                                                                    mode);
 }
+
+int far_checked_open(const char* path, int flags) { return far_open(path, flags, 0); }
+int far_checked_open64(const char* path, int flags) { return far_open64(path, flags, 0); }
+int far_checked_openat(int folder, const char* path, int flags) {
+  return far_openat(folder, path, flags, 0);
+}
+int far_checked_openat64(int folder, const char* path, int flags) {
+  return far_openat64(folder, path, flags, 0);
+}
+
+#define FARSPAN_FCNTL(name)                                                        \
+  va_list rest;                                                                    \
+  va_start(rest, command);                                                         \
+  auto argument = va_arg(rest, std::uintptr_t);                                    \
+  va_end(rest);                                                                    \
+  if (command == F_SETFL && is_on_disk(fd)) argument &= ~std::uintptr_t{O_DIRECT}; \
+  return FARSPAN_NEXT(name, int(int, int, ...))(fd, command, argument)
+
+int far_fcntl(int fd, int command, ...) { FARSPAN_FCNTL("fcntl"); }
+int far_fcntl64(int fd, int command, ...) { FARSPAN_FCNTL("fcntl64"); }
 
 }  // namespace farspan::run

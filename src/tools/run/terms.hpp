@@ -2,6 +2,8 @@
 
 // What `farspan run` and the libraries in its program agree on. It needs no C++ runtime.
 
+#include <sys/stat.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -50,8 +52,14 @@ struct HeapCalls {
   void (*report)();
 };
 
-/// Returns false, after a message, if it cannot.
-using StartHeap = bool (*)(HeapCalls* calls);
+/// `variables` are NAME=VALUE, up to a null. Returns false, after a message, if it cannot.
+using StartHeap = bool (*)(const char* const* variables, HeapCalls* calls);
 inline constexpr const char* kStartHeapSymbol = "farspan_start_heap";
+
+/// Only there does O_DIRECT mean that a device reaches the program's memory.
+inline bool is_on_disk(int fd) {
+  struct stat facts {};
+  return fstat(fd, &facts) == 0 && (S_ISREG(facts.st_mode) || S_ISBLK(facts.st_mode));
+}
 
 }  // namespace farspan::run

@@ -39,6 +39,9 @@ class NodeInfo:
     #: It takes no new slabs in either case.
     draining: bool
     under_pressure: bool
+    #: How much of `memory_bytes` is its spill disk, and how much of `used_bytes` lies there now.
+    spill_bytes: int
+    spilled_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -93,6 +93,8 @@ nb::dict fields(const NodeInfo& node) {
   all["labels"] = nb::tuple(nb::cast(node.labels));
   all["draining"] = node.draining;
   all["under_pressure"] = node.under_pressure;
+  all["spill_bytes"] = node.spill_bytes;
+  all["spilled_bytes"] = node.spilled_bytes;
   return all;
 }
 

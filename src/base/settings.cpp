@@ -164,6 +164,12 @@ constexpr std::array kNodeTable{
     row<N, &N::state, parse_text>(
         "state", "DIR", "",
         "Keeps the pool's identity, and the built-in catalog, through a restart"),
+    row<N, &N::spill, parse_text>(
+        "spill", "DIR", "", "A folder on a fast disk, for the slabs that memory has no room for"),
+    row<N, &N::spill_size, parse_size>(
+        "spill-size", "SIZE", "",
+        "What it lends there on top of its memory; by default 3/4 of the disk's free space, and "
+        "32 times its memory at most"),
     row<N, &N::zone, parse_text>("zone", "NAME", "",
                                  "This node's failure domain; by default its machine"),
     row<N, &N::labels, parse_text>("labels", "NAME[,NAME...]", "",
@@ -292,6 +298,11 @@ NodeSettings resolve(NodeSettings settings) {
   require(settings.etcd || !(settings.etcd_ca || settings.etcd_cert), "etcd",
           "given for its certificates to be of use");
   require(!settings.state || !settings.state->empty(), "state", "a folder");
+  require(!settings.spill || !settings.spill->empty(), "spill", "a folder");
+  require(settings.spill || !settings.spill_size, "spill", "given for spill-size to be of use");
+  require(
+      !settings.spill_size || (*settings.spill_size >= 1_MiB && *settings.spill_size <= 1024_TiB),
+      "spill-size", "from 1 MiB to 1024 TiB (a bare number is bytes)");
   require(!settings.zone || is_label(*settings.zone), "zone", kLabelRule);
   const std::vector<std::string> labels = split_list(settings.labels.value_or(""));
   require(labels.size() <= 32, "labels", "32 at most");

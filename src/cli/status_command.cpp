@@ -51,6 +51,8 @@ std::string as_json(const PoolStatus& status, const Summary& summary) {
                      {"labels", node.labels},
                      {"memory_bytes", node.memory_bytes},
                      {"used_bytes", node.used_bytes},
+                     {"spill_bytes", node.spill_bytes},
+                     {"spilled_bytes", node.spilled_bytes},
                      {"slabs", node.slabs},
                      {"corrupt_reads", node.corrupt_reads}});
   }
@@ -67,9 +69,18 @@ std::string state_of(const NodeInfo& node) {
   return node.under_pressure ? "shedding" : "up";
 }
 
+std::string spill_of(const NodeInfo& node) {
+  if (node.spill_bytes == 0) return "-";
+  return format_size(node.spilled_bytes) + " of " + format_size(node.spill_bytes);
+}
+
 std::string as_text(const PoolStatus& status, const Summary& summary) {
   std::vector<std::vector<std::string>> rows{
       {"STATE", "MEMORY", "USED", "SLABS", "CORRUPT READS", "DOMAIN", "NODE"}};
+  constexpr std::ptrdiff_t kSpillColumn = 3;
+  const bool spills = std::any_of(status.nodes.begin(), status.nodes.end(),
+                                  [](const NodeInfo& node) { return node.spill_bytes != 0; });
+  if (spills) rows.back().insert(rows.back().begin() + kSpillColumn, "ON DISK");
   for (const NodeInfo& node : status.nodes) {
     std::string remarks = node.hosts_catalog ? " (catalog)" : "";
     for (const std::string& label : node.labels) remarks += " +" + printable(label);
@@ -77,6 +88,7 @@ std::string as_text(const PoolStatus& status, const Summary& summary) {
                     std::to_string(node.slabs), std::to_string(node.corrupt_reads),
                     printable(node.zone.empty() ? node.host : node.zone),
                     printable(node.address) + remarks});
+    if (spills) rows.back().insert(rows.back().begin() + kSpillColumn, spill_of(node));
   }
   std::string text = fmt::format(
       "Nodes: {} of {} up, with {} of {} used\n{}\nRegions: {} of {} healthy\n",

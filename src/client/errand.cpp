@@ -24,7 +24,8 @@ int weight(ErrorCode code) {
 
 }  // namespace
 
-void Errand::Leg::on_reply(transport::Reply& /*reply*/) {
+void Errand::Leg::on_reply(transport::Reply& reply) {
+  if (header.type != protocol::Type::write) slab->note_spilled(reply.is_spilled);
   state = State::done;
   is_late = false;
   errand.on_news(*this);

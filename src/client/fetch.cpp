@@ -68,7 +68,7 @@ void Fetch::launch(std::uint32_t piece, bool in_place) {
   own.is_in_place = in_place;
   own.suspect.memory = nullptr;
   const transport::Window* window = own.slab->window();
-  if (window == nullptr) return request(own, Type::read);
+  if (window == nullptr || own.slab->is_spilled()) return request(own, Type::read);
   lay_out(piece);
   const auto cache =
       in_place && step().may_bypass_cache() ? codec::Cache::bypass : codec::Cache::keep;
@@ -111,14 +111,14 @@ bool Fetch::check_reply(Leg& leg) {
     }
     const std::string& node = leg.slab->peer->name();
     const codec::Place place = leg.view.place.advanced(leg.checked);
-    leg.error =
-        leg.trailers[leg.checked].is_known()
-            ? make_error(ErrorCode::corrupt,
-                         "block {} of piece {} was damaged on its way from node {}", place.block,
-                         place.piece, node)
-            : make_error(ErrorCode::corrupt,
-                         "node {}: block {} of piece {} in its memory does not match its checksum",
-                         node, place.block, place.piece);
+    leg.error = leg.trailers[leg.checked].is_known()
+                    ? make_error(ErrorCode::corrupt,
+                                 "block {} of piece {} was damaged on its way from node {}",
+                                 place.block, place.piece, node)
+                    : make_error(ErrorCode::corrupt,
+                                 "node {}: block {} of piece {} {} does not match its checksum",
+                                 node, place.block, place.piece,
+                                 leg.slab->is_spilled() ? "on its spill disk" : "in its memory");
     codec::sift(leg.view, leg.checked, segment.blocks);
   }
   leg.slab->peer->bytes_read.add(segment.piece_bytes());
@@ -128,8 +128,8 @@ bool Fetch::check_reply(Leg& leg) {
       leg.trailers[leg.suspect.at].checksum == leg.suspect.checksum) {
     leg.suspect.memory->doubt();
   }
-  // A window closes with its connection, and a grant ends when the slab is cut down. If the node
-  // still has the slab, reads need not go through it.
+  // A window closes with its connection, and a grant ends when the slab is cut down or spilled. If
+  // the node has the slab in RAM, reads need not go through it.
   if (leg.header.type == Type::reread || leg.slab->peer->has_rails()) {
     leg.slab->peer->map(step().operation().region().pool().lane(0), *leg.slab);
   }

@@ -29,6 +29,7 @@ class Peer::MapRequest final : public transport::Exchange {
 
  private:
   void on_reply(transport::Reply& reply) override {
+    slab_->note_spilled(reply.is_spilled);
     try {
       peer_.board_
           ? slab_->add(protocol::decode<protocol::RdmaGrant>(transport::text_of(reply.payload)))
@@ -188,7 +189,9 @@ std::future<std::optional<Error>> Peer::map(Lane& first_lane, Slab& slab) {
   const bool lacks_one = transport_ == Transport::shm
                              ? slab.open_window() == nullptr
                              : transport_ == Transport::rdma && slab.open_grant() == nullptr;
-  if (!lacks_one || slab.is_being_mapped || slab.is_being_mapped.exchange(true)) return {};
+  if (!lacks_one || slab.is_spilled() || slab.is_being_mapped ||
+      slab.is_being_mapped.exchange(true))
+    return {};
   auto outcome = std::make_shared<MapRequest::Outcome>();
   auto future = outcome->get_future();
   first_lane.loop().post([this, &first_lane, slab = slab.shared_from_this(), outcome] {

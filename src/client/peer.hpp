@@ -69,8 +69,8 @@ class Peer {
   /// ready when each has one, or has failed.
   std::shared_future<void> connect_rails(Pool& pool);
 
-  /// Asks for a window or grant, unless the slab has one or its transport has none. The future, if
-  /// it is valid, gives an error if that cannot be had.
+  /// Asks for a window or grant, unless the slab has one or is spilled, or its transport has none.
+  /// The future, if it is valid, gives an error if that cannot be had.
   std::future<std::optional<Error>> map(Lane& first_lane, Slab& slab);
 
   /// Sends a copy of a request, and ignores what becomes of it. On that lane only.

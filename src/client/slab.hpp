@@ -22,19 +22,26 @@ class Slab : public std::enable_shared_from_this<Slab> {
   [[nodiscard]] const transport::Window* window() const {
     return window_.load(std::memory_order_acquire);
   }
+  /// Null also while it is spilled, when reading the window would only fill its holes with pages.
   [[nodiscard]] const transport::Window* open_window() const {
     const transport::Window* latest = window();
-    return latest != nullptr && latest->is_open() ? latest : nullptr;
+    return latest != nullptr && latest->is_open() && !is_spilled() ? latest : nullptr;
   }
   /// One that a GPU can copy from.
   [[nodiscard]] const transport::Window* pinned_window() const {
     const transport::Window* pinned = pinned_.load(std::memory_order_acquire);
-    return pinned != nullptr && pinned->is_open() ? pinned : nullptr;
+    return pinned != nullptr && pinned->is_open() && !is_spilled() ? pinned : nullptr;
   }
   [[nodiscard]] const transport::rdma::Grant* open_grant() const {
     const transport::rdma::Grant* latest = grant_.load(std::memory_order_acquire);
     return latest != nullptr && !latest->is_revoked.load(std::memory_order_relaxed) ? latest
                                                                                     : nullptr;
+  }
+
+  /// What its node said last: that it is on disk, and must be read through the node.
+  [[nodiscard]] bool is_spilled() const { return is_spilled_.load(std::memory_order_relaxed); }
+  void note_spilled(bool is) {
+    if (is != is_spilled()) is_spilled_.store(is, std::memory_order_relaxed);
   }
 
   // On the first lane only.
@@ -68,6 +75,7 @@ class Slab : public std::enable_shared_from_this<Slab> {
   std::atomic<bool> is_being_mapped{false};
 
  private:
+  std::atomic<bool> is_spilled_{false};
   std::atomic<transport::Window*> window_{nullptr};
   std::vector<std::shared_ptr<transport::Window>> windows_;
   std::atomic<const transport::rdma::Grant*> grant_{nullptr};

@@ -11,16 +11,17 @@ using protocol::RegionRecord;
 /// As a share of a node's memory. Smaller gaps cost more to close than they do harm.
 constexpr double kGap = 0.25;
 
+/// Of its RAM. It is above 1 for a node that has had to spill.
 double fullness(const Member& member, std::int64_t change = 0) {
   return (static_cast<double>(member.record.used_bytes) + static_cast<double>(change)) /
-         static_cast<double>(member.record.memory_bytes);
+         static_cast<double>(member.record.ram_bytes());
 }
 
 /// The nodes that take slabs, the emptiest first.
 std::vector<const Member*> by_fullness(const Roster& roster) {
   std::vector<const Member*> nodes;
   for (const Member& member : roster.members()) {
-    if (member.takes_slabs() && member.record.memory_bytes != 0) nodes.push_back(&member);
+    if (member.takes_slabs() && member.record.ram_bytes() != 0) nodes.push_back(&member);
   }
   std::sort(nodes.begin(), nodes.end(),
             [](const Member* a, const Member* b) { return fullness(*a) < fullness(*b); });
@@ -31,14 +32,15 @@ bool is_worth_moving(const Member& from, const Member& to, std::uint32_t blocks)
   const auto bytes = static_cast<std::int64_t>(slab_cost(blocks));
   const double ready = to.record.ramp_percent / 100.0;
   return from.takes_slabs() && fullness(from) - fullness(to) > kGap &&
-         fullness(to, bytes) <= fullness(from, -bytes) * ready;
+         fullness(to, bytes) <= std::min(fullness(from, -bytes), 1.0) * ready;
 }
 
 }  // namespace
 
 bool is_unbalanced(const Roster& roster) {
   const auto nodes = by_fullness(roster);
-  return !nodes.empty() && fullness(*nodes.back()) - fullness(*nodes.front()) > kGap;
+  return !nodes.empty() && fullness(*nodes.front()) < 1 &&
+         fullness(*nodes.back()) - fullness(*nodes.front()) > kGap;
 }
 
 void balance(const Ledger& ledger, const std::vector<RegionRecord>& records, const Roster& roster,

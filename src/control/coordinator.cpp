@@ -74,6 +74,8 @@ void trim_extents(Record& record) {
                            member.is_draining ? "being drained" : "short of memory");
     } else {
       free += node.memory_bytes - std::min(node.memory_bytes, node.used_bytes);
+      if (!node.spill_problem.empty())
+        notes += fmt::format("; node {}: {}", node.node.address, node.spill_problem);
     }
   }
   const Redundancy redundancy = region.redundancy;

@@ -28,10 +28,13 @@ std::uint64_t stable_hash(std::string_view text) {
   return hash ^ hash >> 32U;
 }
 
-/// A slab moves only whole, so it is kept small enough for other nodes to have room for it.
+/// A slab moves only whole, so it is kept small enough for other nodes to have room for it, and
+/// smaller still where it has to take turns in RAM with others.
 std::uint64_t tallest_slab(const Member& member) {
-  const std::uint64_t quarter = member.record.memory_bytes / 4 / codec::kBlockBytes;
-  return std::clamp<std::uint64_t>(quarter - quarter % kUnit, kUnit, protocol::kMaxSlabBlocks);
+  const protocol::NodeRecord& node = member.record;
+  const std::uint64_t share =
+      node.ram_bytes() / (node.spill_bytes != 0 ? 8 : 4) / codec::kBlockBytes;
+  return std::clamp<std::uint64_t>(share - share % kUnit, kUnit, protocol::kMaxSlabBlocks);
 }
 
 std::size_t most_in_domain(const protocol::RegionRecord& region) {
@@ -59,8 +62,11 @@ Placer::Placer(const Roster& roster, std::uint64_t seed) : roster_(roster), rand
         known.try_emplace({has_zone, has_zone ? node.zone : node.machine}, known.size());
     if (is_new) domains_.push_back(has_zone ? "zone " + node.zone : "host " + node.host);
     const std::uint64_t room = node.memory_bytes - std::min(node.memory_bytes, node.used_bytes);
-    sites_.push_back({&member, domain->second, member.takes_slabs() ? room : 0});
-    if (member.takes_slabs()) free.push_back(room);
+    Site& site = sites_.emplace_back(Site{&member, domain->second});
+    if (!member.takes_slabs()) continue;
+    site.free_bytes = room;
+    site.disk_bytes = room - std::min(room, node.free_ram_bytes());
+    free.push_back(site.free_ram());
   }
   std::sort(free.begin(), free.end());
   if (!free.empty()) usual_free_ = free[(free.size() - 1) / 2];
@@ -80,10 +86,12 @@ void Placer::charge(std::uint64_t node, std::uint64_t bytes) {
 }
 
 /// A node that has just come is empty, and would draw every new slab and the traffic with it. So at
-/// first it counts as no emptier than most.
+/// first it counts as no emptier than most. Room on disks only breaks ties.
 std::uint64_t Placer::appeal(const Site& site) const {
-  const std::uint64_t usual = std::min(site.free_bytes, usual_free_);
-  return usual + (site.free_bytes - usual) / 100 * std::min(site.member->record.ramp_percent, 100U);
+  const std::uint64_t ram = site.free_ram();
+  const std::uint64_t usual = std::min(ram, usual_free_);
+  return usual + (ram - usual) / 100 * std::min(site.member->record.ramp_percent, 100U) +
+         (site.free_bytes - ram) / 1_MiB;
 }
 
 /// Nodes that are down or full keep their places, so that only joining and leaving change groups.
@@ -200,6 +208,26 @@ std::vector<Placer::Sites> Placer::pick_columns(const Record& region, std::uint6
 
 std::optional<std::vector<ExtentRecord>> Placer::place(const Record& region, std::uint64_t blocks,
                                                        std::uint32_t first_piece) {
+  std::vector<std::uint64_t> hidden;
+  hidden.reserve(sites_.size());
+  for (Site& site : sites_) {
+    hidden.push_back(site.free_bytes - site.free_ram());
+    site.free_bytes = site.free_ram();
+    site.disk_bytes = 0;
+  }
+  auto extents = stripe(region, blocks, first_piece);
+  bool has_disks = false;
+  for (std::size_t i = 0; i < sites_.size(); ++i) {
+    sites_[i].disk_bytes = hidden[i];
+    sites_[i].free_bytes += hidden[i];
+    has_disks |= hidden[i] != 0;
+  }
+  if (!extents && has_disks) extents = stripe(region, blocks, first_piece);
+  return extents;
+}
+
+std::optional<std::vector<ExtentRecord>> Placer::stripe(const Record& region, std::uint64_t blocks,
+                                                        std::uint32_t first_piece) {
   const Redundancy redundancy = region.redundancy;
   const std::uint32_t data = redundancy.data();
   const std::uint32_t run = codec::row_blocks(redundancy) / data;

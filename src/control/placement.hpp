@@ -37,7 +37,7 @@ class Placer {
   /// Stripes `blocks` blocks, whole rows, over the nodes, or returns nothing if they lack the room.
   /// A column goes to the emptier of two nodes drawn at random, or with redundancy to the emptiest
   /// nodes of the better of two coding groups. Where nodes differ in free memory, later extents are
-  /// narrower, so that all of it can be used.
+  /// narrower, so that all of it can be used. Spill disks count only if free RAM is not enough.
   std::optional<std::vector<protocol::ExtentRecord>> place(const Record& region,
                                                            std::uint64_t blocks,
                                                            std::uint32_t first_piece);
@@ -57,7 +57,12 @@ class Placer {
     std::uint64_t free_bytes = 0;
     /// It has a column of the extent that is being made.
     bool is_taken = false;
+    /// The room on its spill disk, which is the last of `free_bytes` to go.
+    std::uint64_t disk_bytes = 0;
 
+    [[nodiscard]] std::uint64_t free_ram() const {
+      return free_bytes - std::min(free_bytes, disk_bytes);
+    }
     [[nodiscard]] std::uint64_t free_blocks() const;
   };
   using Sites = std::vector<Site*>;
@@ -70,6 +75,9 @@ class Placer {
   [[nodiscard]] Site* find(std::uint64_t node);
   [[nodiscard]] std::uint64_t appeal(const Site& site) const;
   Groups& groups_for(const Record& region);
+  std::optional<std::vector<protocol::ExtentRecord>> stripe(const Record& region,
+                                                            std::uint64_t blocks,
+                                                            std::uint32_t first_piece);
   std::vector<Sites> pick_columns(const Record& region, std::uint64_t least, std::size_t most);
   Sites pick_single(Sites& roomy);
   Sites pick_in_groups(const Record& region, std::uint64_t least);

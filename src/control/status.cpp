@@ -60,7 +60,8 @@ PoolStatus pool_status(const Ledger& ledger, bool with_scratch) {
   for (const auto& [node, up, is_draining] : roster.members()) {
     status.nodes.push_back({node.node.address, up, node.hosts_catalog, node.memory_bytes,
                             node.used_bytes, node.slabs, node.corrupt_reads, node.host, node.zone,
-                            node.labels, is_draining, node.under_pressure});
+                            node.labels, is_draining, node.under_pressure, node.spill_bytes,
+                            node.spilled_bytes});
   }
   const auto writers = key::last_ids(ledger.catalog().list(key::kWriters));
 

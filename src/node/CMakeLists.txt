@@ -1,8 +1,9 @@
 farspan_layer(node
-  SOURCES control_service.cpp departure.cpp dispatcher.cpp fencing.cpp filler.cpp heartbeat.cpp
-          home.cpp joining.cpp node.cpp rdma_service.cpp rdma_session.cpp scrubber.cpp shedder.cpp
-          slab.cpp slab_table.cpp upkeep.cpp workers.cpp
-  USES farspan_control)
+  SOURCES control_service.cpp departure.cpp disk_queue.cpp dispatcher.cpp fencing.cpp filler.cpp
+          heartbeat.cpp home.cpp joining.cpp node.cpp rdma_service.cpp rdma_session.cpp scrubber.cpp
+          shedder.cpp slab.cpp slab_spill.cpp slab_table.cpp spill_disk.cpp spill_file.cpp
+          spiller.cpp upkeep.cpp workers.cpp
+  USES farspan_control PRIVATE PkgConfig::uring)
 
 # An object of its own, which the fault test replaces.
 set_source_files_properties(fencing.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

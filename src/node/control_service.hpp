@@ -69,7 +69,7 @@ class ControlService {
   const Parts parts_;
   // A request waits only for requests of the groups above its own, so none can starve the one that
   // it needs. Heartbeats and reviews are apart so that they never queue behind reservations.
-  Workers fences_{"farspan-fence", 1};
+  Workers fences_{"farspan-fence", 4};
   Workers prompt_{"farspan-catalog", 2};
   Workers heartbeats_{"farspan-attach", 8};
   Workers reviews_{"farspan-review", 4};

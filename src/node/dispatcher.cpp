@@ -12,6 +12,40 @@ using protocol::Type;
 
 /// From this size a reply is sent from the slab's own pages.
 constexpr std::size_t kZeroCopyBytes = 64_KiB;
+/// What even the smallest request counts for while it waits for the disk, which bounds their
+/// number.
+constexpr std::size_t kLeastDiskWeight = 16_KiB;
+
+/// Otherwise it is repair's, which says nothing about how much a slab is wanted.
+bool is_from_client(const protocol::Header& request) {
+  return request.type != Type::survey && request.type != Type::install;
+}
+
+protocol::Header as_spilled(protocol::Header header) {
+  header.flags = protocol::kSpilled;
+  return header;
+}
+
+Slab::Part part_for(const protocol::Header& read) {
+  if (read.type == Type::survey) return Slab::Part::trailers_verified;
+  return read.type == Type::read ? Slab::Part::all : Slab::Part::all_verified;
+}
+
+std::size_t reply_bytes(const protocol::Header& read) {
+  return read.blocks *
+         (read.type == Type::survey ? sizeof(codec::Trailer) : codec::kStoredBlockBytes);
+}
+
+std::vector<codec::Trailer> trailers_in(const protocol::Header& request, transport::Bytes payload) {
+  std::vector<codec::Trailer> trailers(request.blocks);
+  std::copy_n(payload.data(), request.blocks * sizeof(codec::Trailer),
+              reinterpret_cast<std::byte*>(trailers.data()));
+  return trailers;
+}
+
+const std::byte* blocks_in(const protocol::Header& request, transport::Bytes payload) {
+  return payload.data() + request.blocks * sizeof(codec::Trailer);
+}
 
 }  // namespace
 
@@ -49,46 +83,85 @@ void Dispatcher::serve_blocks(transport::Connection& connection, const protocol:
     slab_id_ = request.slab;
     if (!slab_) fail_gone();
   }
-  if (request.type == Type::write) {
-    slab_->write(request.epoch, request.block, request.blocks, payload.data());
-    connection.reply(request);
-  } else if (request.type == Type::install) {
-    install(request, payload);
-    connection.reply(request);
-  } else if (request.type == Type::map) {
+  if (is_from_client(request)) slab_->note_use();
+  if (request.type == Type::map) {
     if (!connection.is_unix())
       fail(ErrorCode::unsupported, "slabs are mapped over its Unix socket only");
     const std::string grant = encode(protocol::SlabGrant{slab_->capacity()});
-    connection.reply_with_descriptor(request, transport::bytes_of(grant), {slab_, slab_->fd()});
+    connection.reply_with_descriptor(slab_->is_spilled() ? as_spilled(request) : request,
+                                     transport::bytes_of(grant), {slab_, slab_->fd()});
+  } else if (!serve_from_ram(connection, request, payload)) {
+    serve_from_disk(connection, request, payload);
+  }
+}
+
+bool Dispatcher::serve_from_ram(transport::Connection& connection, const protocol::Header& request,
+                                transport::Bytes payload) {
+  if (request.type == Type::write) {
+    if (!slab_->write_in_ram(request.epoch, request.block, request.blocks, payload.data()))
+      return false;
+  } else if (request.type == Type::install) {
+    if (!slab_
+             ->install_in_ram(request.epoch, request.block, trailers_in(request, payload),
+                              blocks_in(request, payload))
+             .has_value())
+      return false;
   } else {
-    read(connection, request);
+    return read(connection, request);
   }
+  connection.reply(request);
+  return true;
 }
 
-void Dispatcher::read(transport::Connection& connection, const protocol::Header& request) {
+bool Dispatcher::read(transport::Connection& connection, const protocol::Header& request) {
   const std::size_t trailer_bytes = request.blocks * sizeof(codec::Trailer);
-  const std::size_t block_bytes =
-      request.type == Type::survey ? 0 : request.blocks * codec::kBlockBytes;
-  if (request.type == Type::read && block_bytes >= kZeroCopyBytes) {
-    slab_->read(request.block, request.blocks, Slab::Part::trailers,
-                connection.reply_room(trailer_bytes));
-    return connection.reply_from_room(request, trailer_bytes, {slab_, slab_->fd()},
-                                      request.block * codec::kBlockBytes, block_bytes);
+  const std::size_t block_bytes = reply_bytes(request) - trailer_bytes;
+  // If the slab is spilled before its pages are sent, the client finds a mismatch and asks again.
+  const bool is_zero_copy = request.type == Type::read && block_bytes >= kZeroCopyBytes;
+  const auto is_intact = slab_->read_in_ram(
+      request.block, request.blocks, is_zero_copy ? Slab::Part::trailers : part_for(request),
+      connection.reply_room(trailer_bytes + (is_zero_copy ? 0 : block_bytes)));
+  if (!is_intact.has_value()) return false;
+  if (is_zero_copy) {
+    connection.reply_from_room(request, trailer_bytes, {slab_, slab_->fd()},
+                               request.block * codec::kBlockBytes, block_bytes);
+    return true;
   }
-  Slab::Part part = request.type == Type::read ? Slab::Part::all : Slab::Part::all_verified;
-  if (request.type == Type::survey) part = Slab::Part::trailers_verified;
-  const bool is_intact = slab_->read(request.block, request.blocks, part,
-                                     connection.reply_room(trailer_bytes + block_bytes));
   // Whoever surveys is mending it already.
-  if (!is_intact && request.type != Type::survey) scrubber_.report(slab_id_, *slab_, request.block);
+  if (!*is_intact && request.type != Type::survey)
+    scrubber_.report(slab_id_, *slab_, request.block);
   connection.reply_from_room(request, trailer_bytes + block_bytes);
+  return true;
 }
 
-void Dispatcher::install(const protocol::Header& request, transport::Bytes payload) {
-  std::vector<codec::Trailer> trailers(request.blocks);
-  const std::size_t trailer_bytes = request.blocks * sizeof(codec::Trailer);
-  std::copy_n(payload.data(), trailer_bytes, reinterpret_cast<std::byte*>(trailers.data()));
-  slab_->install(request.epoch, request.block, trailers, payload.data() + trailer_bytes);
+void Dispatcher::serve_from_disk(transport::Connection& connection, const protocol::Header& request,
+                                 transport::Bytes payload) {
+  if (is_from_client(request)) slab_->note_demand(request.blocks);
+  const std::size_t weight = std::max(request.blocks * codec::kStoredBlockBytes, kLeastDiskWeight);
+  // It may outlive the connection, and this object with it.
+  slabs_.disk()->submit([&name = name_, &scrubber = scrubber_, slab = slab_, request,
+                         payload = std::vector(payload.begin(), payload.end()),
+                         answer = connection.defer(as_spilled(request), weight)] {
+    try {
+      std::string reply;
+      if (request.type == Type::write) {
+        slab->write(request.epoch, request.block, request.blocks, payload.data());
+      } else if (request.type == Type::install) {
+        slab->install(request.epoch, request.block, trailers_in(request, payload),
+                      blocks_in(request, payload));
+      } else {
+        reply.resize(reply_bytes(request));
+        const bool is_intact = slab->read(request.block, request.blocks, part_for(request),
+                                          reinterpret_cast<std::byte*>(reply.data()));
+        if (!is_intact && request.type != Type::survey)
+          scrubber.report(request.slab, *slab, request.block);
+      }
+      answer.reply(std::move(reply));
+    } catch (const std::exception&) {
+      const Error error = current_error();
+      answer.refuse(make_error(error.code(), "node {}: {}", name, error.what()));
+    }
+  });
 }
 
 void Dispatcher::serve_rdma(transport::Connection& connection, const protocol::Header& request,
@@ -114,7 +187,10 @@ void Dispatcher::serve_rdma(transport::Connection& connection, const protocol::H
 void Dispatcher::note_heat(transport::Bytes payload) {
   for (protocol::Heat heat; payload.size() >= sizeof heat; payload = payload.subspan(sizeof heat)) {
     std::memcpy(&heat, payload.data(), sizeof heat);
-    if (const auto slab = slabs_.find(heat.slab)) slab->warm(heat.uses);
+    if (const auto slab = slabs_.find(heat.slab)) {
+      slab->warm(heat.uses);
+      slab->note_use();
+    }
   }
 }
 

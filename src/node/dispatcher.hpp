@@ -6,7 +6,8 @@
 
 namespace farspan::node {
 
-/// Answers one connection: requests about blocks at once, and the rest through the control service.
+/// Answers one connection: requests about blocks in RAM at once, those about spilled ones on the
+/// disk's threads, and the rest through the control service.
 class Dispatcher final : public transport::Handler {
  public:
   /// `name` and the other parts outlive it.
@@ -31,8 +32,12 @@ class Dispatcher final : public transport::Handler {
  private:
   void serve_blocks(transport::Connection& connection, const protocol::Header& request,
                     transport::Bytes payload);
-  void read(transport::Connection& connection, const protocol::Header& request);
-  void install(const protocol::Header& request, transport::Bytes payload);
+  /// These two return false if the slab is spilled.
+  bool serve_from_ram(transport::Connection& connection, const protocol::Header& request,
+                      transport::Bytes payload);
+  bool read(transport::Connection& connection, const protocol::Header& request);
+  void serve_from_disk(transport::Connection& connection, const protocol::Header& request,
+                       transport::Bytes payload);
   void serve_rdma(transport::Connection& connection, const protocol::Header& request,
                   transport::Bytes payload);
   void note_heat(transport::Bytes payload);

@@ -52,6 +52,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
       fleet_(self_.id),
       bulk_(self_.id, true) {
   check_lendable(*settings.memory);
+  if (settings.spill) disk_.emplace(settings);
   std::vector<Descriptor> listeners;
   std::optional<SocketAddress> bound;
   if (reach == Reach::pool) {
@@ -66,7 +67,8 @@ Node::Node(const NodeSettings& settings, Reach reach)
   listeners.push_back(transport::listen_on(transport::local_address(self_.id)));
 
   const Home home(settings, bound ? HostPort::parse(self_.address).host : "");
-  slabs_.set_site({home.numa_node(), rdma_.fabric(), *settings.rdma_devices != "auto"});
+  slabs_.set_site({home.numa_node(), rdma_.fabric(), *settings.rdma_devices != "auto",
+                   disk_ ? &*disk_ : nullptr});
   rdma_.start(slabs_, settings);
   assemble(settings, host);
   server_.emplace(transport::Server::Options{{self_.id, self_.address},
@@ -86,6 +88,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
   std::string catalog = settings.etcd ? "keeps the catalog in etcd" : "hosts the catalog";
   if (host) catalog = "uses the catalog of " + host->address;
   log::info("node {} lends {} and {}", self_.address, format_size(*settings.memory), catalog);
+  if (disk_) log::info("it also lends {}", disk_->describe());
   if (*settings.rdma_devices != "off") log::info("it {}", rdma_.describe());
 }
 
@@ -128,7 +131,9 @@ void Node::assemble(const NodeSettings& settings, const std::optional<NodeRef>& 
   filler_.emplace(slabs_, *ledger_, bulk_, *heartbeat_, *settings.repair_rate);
   upkeep_.emplace(self_.id, slabs_, *ledger_, *sessions_, *filler_);
   scrubber_.emplace(slabs_, *mender_, *settings.scrub_rate);
-  shedder_.emplace(slabs_, *ledger_, *heartbeat_, settings);
+  const std::uint64_t headroom = headroom_of(settings);
+  spiller_.emplace(slabs_, settings.system_root, headroom);
+  shedder_.emplace(slabs_, *ledger_, *heartbeat_, *spiller_, settings.system_root, headroom);
   control_.emplace(ControlService::Parts{
       self_, pool_, settings.etcd ? NodeRef{} : host.value_or(self_), slabs_, *whole_catalog_,
       *ledger_, *sessions_, *coordinator_, *heartbeat_, *upkeep_});
@@ -140,6 +145,7 @@ void Node::start() {
   filler_->start();
   mender_->start();
   scrubber_->start();
+  spiller_->start();
   shedder_->start();
   if (warden_) warden_->start();
 }
@@ -153,13 +159,14 @@ Node::~Node() { shut_down(); }
 void Node::shut_down() {
   std::vector routines{&heartbeat_->routine(), &heartbeat_->pulse(), &upkeep_->routine(),
                        &filler_->routine(),    &mender_->routine(),  &scrubber_->routine(),
-                       &shedder_->routine()};
+                       &shedder_->routine(),   &spiller_->routine()};
   if (warden_) routines.push_back(&warden_->routine());
   for (control::Routine* routine : routines) routine->ask_to_stop();
   slabs_.stop_reserving();
   if (heartbeat_->leave() && warden_) warden_->resign();
   server_->stop();
   rdma_.stop();
+  if (disk_) disk_->stop();
   fleet_.cancel_all();
   bulk_.cancel_all();
   catalog_->cancel_all();

@@ -41,6 +41,7 @@ class Node {
   std::uint64_t pool_ = 0;
   const Duration drain_timeout_;
   CatalogFate catalog_fate_ = CatalogFate::stays;
+  std::optional<SpillDisk> disk_;
   RdmaService rdma_;
   SlabTable slabs_;
   control::Fleet fleet_;
@@ -59,6 +60,7 @@ class Node {
   std::optional<Filler> filler_;
   std::optional<Upkeep> upkeep_;
   std::optional<Scrubber> scrubber_;
+  std::optional<Spiller> spiller_;
   std::optional<Shedder> shedder_;
   std::optional<transport::Server> server_;
   std::optional<ControlService> control_;

@@ -18,6 +18,8 @@ using transport::rdma::QueuePair;
 constexpr std::size_t kWorkToReserve = protocol::kMaxPullBlocks / codec::kRunBlocks + kRdmaCredits;
 /// For all queue pairs of one thread together.
 constexpr std::size_t kMostBufferedBytes = 3_MiB;
+/// Of one queue pair's writes to spilled slabs.
+constexpr std::size_t kMostBytesForDisk = 4_MiB;
 constexpr Duration kBusyPause = 100us;
 /// For hardware that does not say that it has failed. Others wait for the blocks meanwhile.
 constexpr Duration kLongestStandstill = 3s;
@@ -113,8 +115,19 @@ void RdmaSession::on_lull() {
 
 bool RdmaSession::advance(Write& write) {
   const protocol::Header& header = write.header;
-  if (!write.slab) write.slab = slabs_.find(header.slab);
-  if (!write.slab) fail_gone();
+  if (!write.slab) {
+    write.slab = slabs_.find(header.slab);
+    if (!write.slab) fail_gone();
+    write.slab->note_use();
+  }
+  if (write.on_disk.valid()) {
+    if (write.on_disk.wait_for(0s) == std::future_status::ready) {
+      write.on_disk.get();
+      return true;
+    }
+    retry_.fire_by(Clock::now() + kBusyPause);
+    return false;
+  }
   if (header.type == protocol::Type::pull && write.last_work == 0) {
     if (!pull(write)) retry_.fire_by(Clock::now() + kBusyPause);
     return false;
@@ -126,8 +139,29 @@ bool RdmaSession::advance(Write& write) {
   }
   const std::byte* in = write.last_work != 0 ? write.buffer.data() : write.payload.data();
   if (write.slab->try_write(header.epoch, header.block, header.blocks, in)) return true;
+  if (write.slab->is_spilled()) hand_to_disk(write, in);
   retry_.fire_by(Clock::now() + kBusyPause);
   return false;
+}
+
+/// A copy, because the session may end first, and others need the buffer.
+void RdmaSession::hand_to_disk(Write& write, const std::byte* in) {
+  const protocol::Header& header = write.header;
+  write.slab->note_demand(header.blocks);
+  auto task = std::make_shared<std::packaged_task<void()>>(
+      [slab = write.slab, header,
+       copy = std::vector(in, in + header.blocks * codec::kStoredBlockBytes)] {
+        slab->write(header.epoch, header.block, header.blocks, copy.data());
+      });
+  write.on_disk = task->get_future();
+  write.buffer.give_back();
+  slabs_.disk()->submit([task] { (*task)(); });
+}
+
+std::size_t RdmaSession::bytes_for_disk() const {
+  std::size_t blocks = 0;
+  for (const Write& write : writes_) blocks += write.on_disk.valid() ? write.header.blocks : 0;
+  return blocks * codec::kBlockBytes;
 }
 
 /// Returns whether it has begun. Where a packet is a whole block, a pull that breaks off leaves
@@ -143,6 +177,7 @@ bool RdmaSession::pull(Write& write) {
     target = pair_->local(write.landing->data(), write.landing->keys());
   } else {
     if (bounce_.lent_bytes() >= kMostBufferedBytes) return false;
+    if (write.slab->is_spilled() && bytes_for_disk() >= kMostBytesForDisk) return false;
     std::byte* room = write.buffer.take(bounce_, write.payload.size() + bytes);
     target = pair_->local(std::copy(write.payload.begin(), write.payload.end(), room),
                           write.buffer.keys());

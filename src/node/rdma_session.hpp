@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <list>
 
 #include "node/slab_table.hpp"
@@ -31,6 +32,8 @@ class RdmaSession final : transport::rdma::QueuePair::Owner {
     std::uint64_t last_work = 0;
     std::unique_ptr<Slab::Landing> landing;
     transport::rdma::Bounce::Loan buffer;
+    /// Valid once a copy of it has been handed to the disk's threads.
+    std::future<void> on_disk;
   };
 
   void close();
@@ -40,6 +43,8 @@ class RdmaSession final : transport::rdma::QueuePair::Owner {
   /// Returns whether it has been carried out.
   bool advance(Write& write);
   bool pull(Write& write);
+  void hand_to_disk(Write& write, const std::byte* in);
+  [[nodiscard]] std::size_t bytes_for_disk() const;
   void reply(const Write& write, const Error* error);
   void watch();
 

@@ -51,9 +51,9 @@ void Scrubber::report(std::uint64_t id, const Slab& slab, std::uint32_t block) {
     return;
   warned_at_ = now;
   log::warning(
-      "region {:016x}: a block from block {} on does not match its checksum; this machine's memory "
+      "region {:016x}: a block from block {} on does not match its checksum; this machine's {} "
       "may be faulty",
-      slab.region(), block);
+      slab.region(), block, slab.is_spilled() ? "spill disk" : "memory");
 }
 
 }  // namespace farspan::node

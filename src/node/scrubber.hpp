@@ -5,8 +5,8 @@
 
 namespace farspan::node {
 
-/// Goes slowly through a node's memory, so that rot is found while there is still something to
-/// rebuild from. Thread-safe.
+/// Goes slowly through a node's slabs, in RAM or on disk as they lie, so that rot is found while
+/// there is still something to rebuild from. Thread-safe.
 class Scrubber {
  public:
   Scrubber(SlabTable& slabs, control::Mender& mender, std::uint64_t rate)

@@ -12,24 +12,17 @@ using protocol::RegionRecord;
 constexpr Duration kPeriod = 500ms;
 constexpr Duration kCoolingPeriod = 10s;
 
-/// Never so much that merely lending `--memory` counts as pressure.
-std::uint64_t default_headroom(const NodeSettings& settings) {
+}  // namespace
+
+/// By default never so much that merely lending `--memory` counts as pressure.
+std::uint64_t headroom_of(const NodeSettings& settings) {
+  if (settings.headroom) return *settings.headroom;
   const MemoryLimits limits = memory_limits(settings.system_root);
   const std::uint64_t ceiling = limits.cgroup_bytes.value_or(limits.machine_bytes);
   const std::uint64_t slack =
       ceiling - std::min(ceiling, *settings.memory + overhead(*settings.memory));
   return std::min({ceiling / 32, 1_GiB, slack / 2});
 }
-
-}  // namespace
-
-Shedder::Shedder(SlabTable& slabs, const control::Ledger& ledger, Heartbeat& heartbeat,
-                 const NodeSettings& settings)
-    : slabs_(slabs),
-      ledger_(ledger),
-      heartbeat_(heartbeat),
-      root_(settings.system_root),
-      headroom_(settings.headroom ? *settings.headroom : default_headroom(settings)) {}
 
 void Shedder::start() {
   if (headroom_ == 0) return;
@@ -60,13 +53,15 @@ void Shedder::round() {
     heartbeat_.set_pressure(is_under_pressure_);
   }
   if (is_under_pressure_ || was_under_pressure) heartbeat_.report();
-  if (available < headroom_) shed(headroom_ - available);
+  if (available >= headroom_) return;
+  const std::uint64_t freed = spiller_.relieve(headroom_ - available);
+  if (available + freed < headroom_) shed(headroom_ - available - freed);
 }
 
 void Shedder::shed(std::uint64_t bytes) {
   std::vector<std::tuple<std::uint64_t, std::uint64_t, std::uint64_t>> coldest_first;
   for (const std::uint64_t id : slabs_.ids()) {
-    if (const auto slab = slabs_.find(id))
+    if (const auto slab = slabs_.find(id); slab && !slab->is_spilled())
       coldest_first.emplace_back(slab->heat(), id, slab->region());
   }
   std::sort(coldest_first.begin(), coldest_first.end());
@@ -98,7 +93,7 @@ void Shedder::shed(std::uint64_t bytes) {
     if (size != 0) on_their_way_.insert(id);
     leaving += size;
   }
-  if (leaving < bytes && leaving < slabs_.used() && !std::exchange(is_stuck_, true)) {
+  if (leaving < bytes && leaving < slabs_.used_ram() && !std::exchange(is_stuck_, true)) {
     log::warning("no other node can take this node's slabs; they stay");
   }
 }

@@ -3,15 +3,25 @@
 #include "base/settings.hpp"
 #include "control/ledger.hpp"
 #include "node/heartbeat.hpp"
+#include "node/spiller.hpp"
 
 namespace farspan::node {
 
+/// The setting `headroom`, or its default.
+std::uint64_t headroom_of(const NodeSettings& settings);
+
 /// Gives memory back when the node's own machine or cgroup runs short of it: the node takes no new
-/// slabs, and has others take over those that clients have used least.
+/// slabs, and spills those that clients have used least, or else has others take them over.
 class Shedder {
  public:
-  Shedder(SlabTable& slabs, const control::Ledger& ledger, Heartbeat& heartbeat,
-          const NodeSettings& settings);
+  Shedder(SlabTable& slabs, const control::Ledger& ledger, Heartbeat& heartbeat, Spiller& spiller,
+          std::string root, std::uint64_t headroom)
+      : slabs_(slabs),
+        ledger_(ledger),
+        heartbeat_(heartbeat),
+        spiller_(spiller),
+        root_(std::move(root)),
+        headroom_(headroom) {}
 
   void start();
   [[nodiscard]] control::Routine& routine() { return routine_; }
@@ -23,6 +33,7 @@ class Shedder {
   SlabTable& slabs_;
   const control::Ledger& ledger_;
   Heartbeat& heartbeat_;
+  Spiller& spiller_;
   const std::string root_;
   const std::uint64_t headroom_;
   bool is_under_pressure_ = false;

@@ -54,18 +54,22 @@ constexpr Duration kRewriteWait = std::chrono::seconds(2);
        "a write arrived damaged, or its buffer changed while it was being sent");
 }
 
+[[noreturn]] void fail_spilled() { fail(ErrorCode::unavailable, "its slab is on its spill disk"); }
+
 }  // namespace
 
 void fail_gone() { fail(ErrorCode::lost, "its slab has been removed or moved"); }
 
-Slab::Slab(const protocol::SlabOrder& order, Start start, const Site& site,
+Slab::Slab(const protocol::SlabOrder& order, Start start, Tier tier, const Site& site,
            const std::function<void(std::uint64_t)>& before_step)
     : place_{order.region, order.piece, 0},
       capacity_(order.blocks),
       blocks_(order.blocks),
       epoch_(order.epoch),
       is_filled_(start == Start::unwritten),
-      fabric_(site.fabric) {
+      fabric_(site.fabric),
+      disk_(site.disk),
+      end_in_ram_(order.blocks) {
   const std::size_t size = control::slab_cost(capacity_);
   const Descriptor writable("make a slab's memfd", [] {
     return memfd_create("farspan-slab", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -78,18 +82,42 @@ Slab::Slab(const protocol::SlabOrder& order, Start start, const Site& site,
   memory_ = Pages::shared(fd, size, true);
   // The policy belongs to the file, so it also holds for pages that do not come by this mapping.
   if (site.numa_node) topology::prefer_node(memory_.data(), size, *site.numa_node);
-  for (std::size_t at = 0; at < size; at += kStepBytes) {
-    before_step(size - at);
-    commit(fd, memory_, at, std::min(kStepBytes, size - at));
+  if (tier == Tier::disk) {
+    start_on_disk([&] { before_step(0); });
+  } else {
+    for (std::size_t at = 0; at < size; at += kStepBytes) {
+      before_step(size - at);
+      commit(fd, memory_, at, std::min(kStepBytes, size - at));
+    }
+    if (is_filled_) codec::stamp_unwritten(place_, {trailers(0), capacity_});
   }
-  if (is_filled_) codec::stamp_unwritten(place_, {trailers(0), capacity_});
 
   // Clients get this descriptor. A write seal would also forbid punching holes, so it is the file's
   // mode that keeps them from opening it again for writing.
   const std::string path = fmt::format("/proc/self/fd/{}", fd);
   file_ = {"reopen a slab's memfd", [&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); }};
   fchmod(fd, S_IRUSR);
-  register_memory(site.needs_fabric);
+  if (tier == Tier::ram) register_memory(site.needs_fabric);
+}
+
+/// What `commit` does, for one group and through the mapping, since no descriptor can write any
+/// more.
+void Slab::populate(std::uint32_t block, std::uint32_t count) {
+  const auto take = [this](const void* start, std::size_t size) {
+    const std::size_t from = static_cast<const std::byte*>(start) - memory_.data();
+    const std::size_t lead = from % sysconf(_SC_PAGESIZE);
+    while (madvise(memory_.data() + from - lead, lead + size, kPopulateWrite) != 0 &&
+           errno != EINVAL) {
+      if (errno != EINTR) fail_errno("reserve memory");
+    }
+  };
+  const std::size_t at = block * kBlockBytes;
+  if (at % kHugePageBytes == 0 && at + kHugePageBytes <= blocks() * kBlockBytes) {
+    take(data(block), 1);
+    madvise(data(block), kHugePageBytes, kCollapse);
+  }
+  take(data(block), count * kBlockBytes);
+  take(trailers(block), count * sizeof(Trailer));
 }
 
 void Slab::register_memory(bool must) {
@@ -104,13 +132,22 @@ void Slab::register_memory(bool must) {
   }
 }
 
+void Slab::deregister_memory() {
+  is_registered_ = false;
+  granted_blocks_.reset();
+  granted_trailers_.reset();
+}
+
 void Slab::check_registered() const {
   if (blocks() == 0) fail_gone();
   if (!granted_blocks_) fail(ErrorCode::system, "its slab could not be registered; see its log");
 }
 
 protocol::RdmaGrant Slab::grant() {
+  // Also before the lock, which a move holds for as long as registering takes.
+  if (is_spilled()) fail_spilled();
   const std::shared_lock lock(grant_mutex_);
+  if (is_spilled()) fail_spilled();
   check_registered();
   return {granted_blocks_->describe(), granted_trailers_->describe()};
 }
@@ -147,6 +184,7 @@ Slab::Lock Slab::lock_range(std::uint32_t block, std::uint32_t count) {
   Lock lock(latch(block).mutex);
   latch(block).await_clear(lock, block, count);
   check_range(block, count);
+  if (is_spilled()) lock.unlock();
   return lock;
 }
 
@@ -161,48 +199,73 @@ void Slab::check_range(std::uint32_t block, std::uint32_t count) const {
 }
 
 bool Slab::read(std::uint32_t block, std::uint32_t count, Part part, std::byte* out) {
+  while (true) {
+    if (const auto is_whole = read_in_ram(block, count, part, out)) return *is_whole;
+    if (const auto is_whole = read_spilled(block, count, part, out)) return *is_whole;
+  }
+}
+
+std::optional<bool> Slab::read_in_ram(std::uint32_t block, std::uint32_t count, Part part,
+                                      std::byte* out) {
   auto lock = lock_range(block, count);
+  if (!lock) return std::nullopt;
   if (const auto limit = latch(block).spoiled_until(block, count)) {
     latch(block).landed.wait_until(lock, *limit,
                                    [&] { return !latch(block).spoiled_until(block, count); });
     latch(block).await_clear(lock, block, count);
     check_range(block, count);
+    if (is_spilled()) return std::nullopt;
   }
   prefetch(block);
-  const std::byte* blocks = data(block);
+  return copy_out(view_of(block), block, count, part, out);
+}
+
+bool Slab::copy_out(View view, std::uint32_t block, std::uint32_t count, Part part,
+                    std::byte* out) const {
+  const std::byte* blocks = view.data;
   if (part == Part::all || part == Part::all_verified) {
     blocks = static_cast<std::byte*>(
         std::memcpy(out + count * sizeof(Trailer), blocks, count * kBlockBytes));
   }
-  std::memcpy(out, trailers(block), count * sizeof(Trailer));
+  std::memcpy(out, view.trailers, count * sizeof(Trailer));
   if (part == Part::trailers || part == Part::all) return true;
-  bool is_intact = true;
+  bool is_whole = true;
   for (std::size_t at = 0; at < count; ++at) {
     at += codec::verify(blocks + at * kBlockBytes, out + at * sizeof(Trailer),
                         place_.advanced(block + at), count - at);
     if (at == count) break;
     std::memset(out + at * sizeof(Trailer), 0, sizeof(Trailer));
-    is_intact = false;
+    is_whole = false;
   }
-  return is_intact;
+  return is_whole;
 }
 
 void Slab::write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
                  const std::byte* in) {
+  while (!write_in_ram(epoch, block, count, in) && !write_spilled(epoch, block, count, in)) {
+  }
+}
+
+bool Slab::write_in_ram(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+                        const std::byte* in) {
   const auto lock = lock_range(block, count);
-  store(epoch, block, count, in);
+  if (!lock) return false;
+  store(view_of(block), epoch, block, count, in);
+  latch(block).note_rewritten(block, count);
+  return true;
 }
 
 bool Slab::try_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
                      const std::byte* in) {
   const Lock lock(latch(block).mutex);
   check_range(block, count);
-  if (!latch(block).is_clear(block, count)) return false;
-  store(epoch, block, count, in);
+  if (is_spilled() || !latch(block).is_clear(block, count)) return false;
+  store(view_of(block), epoch, block, count, in);
+  latch(block).note_rewritten(block, count);
   return true;
 }
 
-void Slab::check_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+void Slab::check_write(View view, std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
                        const std::byte* fresh_trailers) const {
   if (is_fenced(epoch, epoch_.load(std::memory_order_acquire))) {
     fail(ErrorCode::fenced, "another writer has taken over, or the region's slabs have changed");
@@ -212,41 +275,40 @@ void Slab::check_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t c
     std::memcpy(&fresh, fresh_trailers + i * sizeof fresh, sizeof fresh);
     if (fresh.epoch != epoch) fail(ErrorCode::protocol, "a block's epoch is not its request's");
     // The stored version counts only if it is intact, or one flipped bit could bar every write.
-    const Trailer* stored = trailers(block + i);
+    const Trailer* stored = view.trailers + i;
     if (stored->version() > fresh.version() &&
-        codec::verify(data(block + i), stored, place_.advanced(block + i), 1) == 1) {
+        codec::verify(view.data + i * kBlockBytes, stored, place_.advanced(block + i), 1) == 1) {
       fail(ErrorCode::fenced, "a later write has overtaken this one");
     }
   }
 }
 
-void Slab::store(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+void Slab::store(View view, std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
                  const std::byte* in) {
-  if (count == 1) prefetch(block);
+  if (count == 1) codec::prefetch(view.data, view.trailers);
   const std::byte* blocks_in = in + count * sizeof(Trailer);
   if (codec::verify(blocks_in, in, place_.advanced(block), count) != count) fail_damaged();
-  check_write(epoch, block, count, in);
+  check_write(view, epoch, block, count, in);
   raise_to(written_epoch_, epoch);
   if (count * kBlockBytes >= kStreamingBytes) {
-    codec::copy_past_cache(data(block), blocks_in, count);
+    codec::copy_past_cache(view.data, blocks_in, count);
   } else {
-    std::memcpy(data(block), blocks_in, count * kBlockBytes);
+    std::memcpy(view.data, blocks_in, count * kBlockBytes);
   }
-  std::memcpy(trailers(block), in, count * sizeof(Trailer));
-  latch(block).note_rewritten(block, count);
+  std::memcpy(view.trailers, in, count * sizeof(Trailer));
 }
 
 std::unique_ptr<Slab::Landing> Slab::admit(std::uint32_t epoch, std::uint32_t block,
                                            std::span<const std::byte> trailers) {
   const std::shared_lock grant(grant_mutex_, std::try_to_lock);
-  if (!grant) return nullptr;
+  if (!grant || is_spilled()) return nullptr;
   check_registered();
   const std::uint32_t count = trailers.size() / sizeof(Trailer);
   Latch& own = latch(block);
   const Lock lock(own.mutex);
   check_range(block, count);
-  if (own.waiters != 0 || !own.is_clear(block, count)) return nullptr;
-  check_write(epoch, block, count, trailers.data());
+  if (is_spilled() || own.waiters != 0 || !own.is_clear(block, count)) return nullptr;
+  check_write(view_of(block), epoch, block, count, trailers.data());
   raise_to(written_epoch_, epoch);
   own.landings.reserve(own.landings.size() + 1);
   auto landing = std::make_unique<Landing>(*this, block, trailers);
@@ -284,12 +346,28 @@ bool Slab::Landing::settle(bool has_arrived) {
 
 bool Slab::install(std::uint32_t epoch, std::uint32_t block, std::span<const Trailer> fresh,
                    const std::byte* blocks_in) {
+  while (true) {
+    if (const auto is_whole = install_in_ram(epoch, block, fresh, blocks_in)) return *is_whole;
+    if (const auto is_whole = install_spilled(epoch, block, fresh, blocks_in)) return *is_whole;
+  }
+}
+
+std::optional<bool> Slab::install_in_ram(std::uint32_t epoch, std::uint32_t block,
+                                         std::span<const Trailer> fresh,
+                                         const std::byte* blocks_in) {
   const auto lock = lock_range(block, fresh.size());
+  if (!lock) return std::nullopt;
+  return merge(view_of(block), epoch, block, fresh, blocks_in);
+}
+
+bool Slab::merge(View view, std::uint32_t epoch, std::uint32_t block,
+                 std::span<const Trailer> fresh, const std::byte* blocks_in) {
   bool is_whole = true;
   for (std::uint32_t i = 0; i < fresh.size(); ++i) {
     const codec::Place place = place_.advanced(block + i);
     const std::byte* bytes = blocks_in + i * kBlockBytes;
-    Trailer& stored = *trailers(block + i);
+    std::byte* target = view.data + i * kBlockBytes;
+    Trailer& stored = view.trailers[i];
     if (!fresh[i].is_known()) {
       is_whole &= stored.is_known();
       continue;
@@ -299,9 +377,9 @@ bool Slab::install(std::uint32_t epoch, std::uint32_t block, std::span<const Tra
     // A later block that has rotted meanwhile must not give way to an older one either.
     const bool is_later = stored.is_known() && stored.version() > fresh[i].version() &&
                           ((stored.epoch >= epoch && stored.epoch <= written_epoch_) ||
-                           codec::verify(data(block + i), &stored, place, 1) == 1);
+                           codec::verify(target, &stored, place, 1) == 1);
     if (is_later) continue;
-    codec::copy_past_cache(data(block + i), bytes, 1);
+    codec::copy_past_cache(target, bytes, 1);
     stored = fresh[i];
   }
   return is_whole;
@@ -317,21 +395,23 @@ void Slab::wait_for_requests() {
 void Slab::fence(std::uint32_t epoch) {
   raise_to(epoch_, epoch);
   wait_for_requests();
+  for (std::mutex& each : disk_latches_) const Lock lock(each);
 }
 
 void Slab::shrink(std::uint32_t blocks) {
+  const Locks locks = lock_disk_latches();
+  if (blocks >= blocks_) return;
+  if (spill_file_) blocks == 0 ? spill_file_.reset() : spill_file_->shrink(blocks);
   const std::lock_guard lock(grant_mutex_);
   blocks_ = blocks;
   wait_for_requests();
   // First, since a NIC would keep the pages and go on serving them.
-  is_registered_ = false;
-  granted_blocks_.reset();
-  granted_trailers_.reset();
+  deregister_memory();
   const std::size_t trailers_at = capacity_ * kBlockBytes;
   if (blocks == 0) return punch(0, memory_.size());
   punch(trailers_at + round_up(blocks * sizeof(Trailer), kBlockBytes), memory_.size());
   punch(blocks * kBlockBytes, trailers_at);
-  register_memory(false);
+  if (!is_spilled()) register_memory(false);
 }
 
 void Slab::punch(std::size_t from, std::size_t to) {

@@ -10,6 +10,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/pages.hpp"
+#include "node/spill_file.hpp"
 #include "protocol/messages.hpp"
 #include "transport/rdma/memory.hpp"
 
@@ -22,10 +23,14 @@ namespace farspan::node {
 ///
 /// A range of blocks given to any call lies within one group (protocol::kGroupBlocks). Errors say
 /// what happened but not where; the caller adds the node's name.
+///
+/// While it is spilled its memfd is all holes, and calls wait for the disk. Threads that serve
+/// other slabs too use the calls that end in `_in_ram`, and those that never wait.
 class Slab {
  public:
   /// Its blocks are zeros that nobody has written, or missing until they are installed.
   enum class Start { unwritten, blank };
+  enum class Tier { ram, disk };
 
   struct Site {
     /// Where its memory comes from, while there is any.
@@ -34,6 +39,8 @@ class Slab {
     const transport::rdma::Fabric* fabric = nullptr;
     /// Otherwise a slab that cannot be registered is kept, and served through the node.
     bool needs_fabric = false;
+    /// If set, the slab can be spilled.
+    SpillDisk* disk = nullptr;
   };
 
   /// A write that has been admitted, and whose blocks a NIC is putting in place. All else that
@@ -61,9 +68,9 @@ class Slab {
     std::span<const std::byte> trailers_;  // Empty once it has ended.
   };
 
-  /// Takes all its memory now. `before_step` is told how many bytes are still to come, and may
+  /// Takes all its room now. `before_step` is told how many bytes of RAM are still to come, and may
   /// throw to give up.
-  Slab(const protocol::SlabOrder& order, Start start, const Site& site,
+  Slab(const protocol::SlabOrder& order, Start start, Tier tier, const Site& site,
        const std::function<void(std::uint64_t)>& before_step);
 
   [[nodiscard]] std::uint64_t region() const { return place_.region; }
@@ -96,15 +103,26 @@ class Slab {
   /// Installs the trailers and blocks at `in`, or refuses and changes nothing.
   void write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count, const std::byte* in);
 
-  // These two never wait. They return false or null while another write is landing there.
+  // The same two and `install`, but while it is spilled they do nothing, and return nothing or
+  // false.
+  [[nodiscard]] std::optional<bool> read_in_ram(std::uint32_t block, std::uint32_t count, Part part,
+                                                std::byte* out);
+  [[nodiscard]] bool write_in_ram(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+                                  const std::byte* in);
+  [[nodiscard]] std::optional<bool> install_in_ram(std::uint32_t epoch, std::uint32_t block,
+                                                   std::span<const codec::Trailer> fresh,
+                                                   const std::byte* blocks_in);
+
+  // These two never wait. They return false or null while another write is landing there, and while
+  // it is spilled.
   [[nodiscard]] bool try_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
                                const std::byte* in);
   /// Refuses as `write` does. The slab and `trailers` outlive the result.
   [[nodiscard]] std::unique_ptr<Landing> admit(std::uint32_t epoch, std::uint32_t block,
                                                std::span<const std::byte> trailers);
 
-  [[nodiscard]] bool is_registered() const { return is_registered_; }
-  /// Only where there is a fabric.
+  [[nodiscard]] bool is_registered() const { return is_registered_ && !is_spilled(); }
+  /// Only where there is a fabric. Throws `unavailable` while it is spilled.
   [[nodiscard]] protocol::RdmaGrant grant();
 
   /// A write by repair, which read these blocks once their slabs were fenced with `epoch`. It
@@ -120,11 +138,45 @@ class Slab {
   /// grants so far are revoked.
   void shrink(std::uint32_t blocks);
 
+  /// From the start of a move to the disk until the end of the move back.
+  [[nodiscard]] bool is_spilled() const { return is_spilled_.load(std::memory_order_acquire); }
+
+  /// When a client last used it, as far as its node knows. Kept only where it can be spilled.
+  [[nodiscard]] Clock::time_point used_at() const {
+    return used_at_.load(std::memory_order_relaxed);
+  }
+  void note_use();
+  /// What clients' requests have cost the disk, in bytes, and when the first of them came.
+  [[nodiscard]] std::uint64_t demand() const { return demand_; }
+  [[nodiscard]] Clock::time_point demand_since() const { return demand_since_; }
+  void note_demand(std::uint32_t count);
+  void forget_demand() { demand_ = 0; }
+
+  // Only one of these four runs at a time. Requests go on during a move. If it throws, or
+  // `before_step` does, the slab stays where it was.
+
+  /// Gives up its RAM once the disk has a verified copy. Returns false if this is a bad moment.
+  bool spill(const std::function<void()>& before_step);
+  void bring_back(const std::function<void()>& before_step);
+  /// Frees the pages that clients have brought into being by reading the holes of a spilled slab.
+  void sweep();
+  void flush_strays();
+
  private:
+  static constexpr std::size_t kLatches = 16;
   static constexpr std::uint64_t kHeatOfUse = 1024;
   static constexpr std::uint64_t kMaxUses = 1024;
 
+  /// Where a range of blocks starts: in the memfd, or in the image of a group.
+  struct View {
+    codec::Trailer* trailers;
+    std::byte* data;
+  };
+  /// Fills the image from the file, and returns as SpillFile::load does.
+  using Load = std::function<std::optional<std::string>(DiskQueue&)>;
+
   using Lock = std::unique_lock<std::mutex>;
+  using Locks = std::array<Lock, kLatches>;
   struct Latch {
     std::mutex mutex;  // Guards the rest, and the blocks that are not landing.
     std::condition_variable landed;
@@ -150,12 +202,19 @@ class Slab {
   [[nodiscard]] Latch& latch(std::uint32_t block) {
     return latches_[block / protocol::kGroupBlocks % latches_.size()];
   }
+  /// It holds nothing if the slab is spilled.
   [[nodiscard]] Lock lock_range(std::uint32_t block, std::uint32_t count);
   void check_range(std::uint32_t block, std::uint32_t count) const;
-  void check_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+  bool copy_out(View view, std::uint32_t block, std::uint32_t count, Part part,
+                std::byte* out) const;
+  void check_write(View view, std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
                    const std::byte* fresh_trailers) const;
-  void store(std::uint32_t epoch, std::uint32_t block, std::uint32_t count, const std::byte* in);
+  void store(View view, std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+             const std::byte* in);
+  bool merge(View view, std::uint32_t epoch, std::uint32_t block,
+             std::span<const codec::Trailer> fresh, const std::byte* blocks_in);
   void register_memory(bool must);
+  void deregister_memory();
   void check_registered() const;
   [[nodiscard]] std::byte* data(std::size_t block) const {
     return memory_.data() + block * codec::kBlockBytes;
@@ -163,8 +222,34 @@ class Slab {
   [[nodiscard]] codec::Trailer* trailers(std::size_t block) const {
     return reinterpret_cast<codec::Trailer*>(data(capacity_)) + block;
   }
+  [[nodiscard]] View view_of(std::uint32_t block) const { return {trailers(block), data(block)}; }
   void wait_for_requests();
+  void populate(std::uint32_t block, std::uint32_t count);
   void punch(std::size_t from, std::size_t to);
+
+  // In slab_spill.cpp. The first four return nothing or false unless the slab is spilled.
+  std::optional<bool> read_spilled(std::uint32_t block, std::uint32_t count, Part part,
+                                   std::byte* out);
+  bool write_spilled(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,
+                     const std::byte* in);
+  std::optional<bool> install_spilled(std::uint32_t epoch, std::uint32_t block,
+                                      std::span<const codec::Trailer> fresh,
+                                      const std::byte* blocks_in);
+  bool change_spilled(std::uint32_t block, std::uint32_t count, const Load& load,
+                      const std::function<void(View)>& change);
+  [[nodiscard]] std::mutex& disk_latch(std::uint32_t block) {
+    return disk_latches_[block / protocol::kGroupBlocks % kLatches];
+  }
+  [[nodiscard]] Locks lock_disk_latches();
+  /// Of the group that has `block`; 0 if that has been cut off.
+  [[nodiscard]] std::uint32_t group_size(std::uint32_t block) const;
+  [[nodiscard]] static View view_of(const DiskQueue& queue, std::uint32_t block);
+  [[nodiscard]] bool is_intact(View view, std::uint32_t block, std::uint32_t count) const;
+  void copy_to_image(DiskQueue& queue, std::uint32_t block, std::uint32_t count) const;
+  void copy_from_image(const DiskQueue& queue, std::uint32_t block, std::uint32_t count);
+  void start_on_disk(const std::function<void()>& before_step);
+  void settle_in_ram();
+  void settle_on_disk();
 
   const codec::Place place_;
   const std::uint32_t capacity_;
@@ -176,7 +261,7 @@ class Slab {
   std::atomic<std::uint64_t> heat_{kHeatOfUse};
   Pages memory_;
   Descriptor file_;
-  std::array<Latch, 16> latches_;  // By group, modulo their number.
+  std::array<Latch, kLatches> latches_;  // By group, modulo their number.
 
   const transport::rdma::Fabric* const fabric_;
   /// Two, because a slab that is cut down has a hole between them. They change under an exclusive
@@ -185,6 +270,20 @@ class Slab {
   std::atomic<bool> is_registered_{false};
   std::optional<transport::rdma::Registered> granted_blocks_;
   std::optional<transport::rdma::Registered> granted_trailers_;
+
+  SpillDisk* const disk_;
+  /// While it is spilled these guard the blocks, in place of `latches_`. They are held across disk
+  /// I/O, so no serving thread takes them, and they come before all other locks.
+  std::array<std::mutex, kLatches> disk_latches_;
+  /// These two change under all of them.
+  std::atomic<bool> is_spilled_{false};
+  std::unique_ptr<SpillFile> spill_file_;
+  /// The blocks before these are in RAM, and in the file. A move raises one of them group by group.
+  std::atomic<std::uint32_t> end_in_ram_;
+  std::atomic<std::uint32_t> end_on_disk_{0};
+  std::atomic<Clock::time_point> used_at_{Clock::now()};
+  std::atomic<std::uint64_t> demand_{0};
+  std::atomic<Clock::time_point> demand_since_{};
 };
 
 }  // namespace farspan::node

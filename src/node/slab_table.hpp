@@ -16,7 +16,8 @@ constexpr std::uint64_t overhead(std::uint64_t memory) { return 48_MiB + memory 
 /// Throws unless this machine, and this process's cgroup, can hold `memory` bytes of slabs.
 void check_lendable(std::uint64_t memory);
 
-/// A node's slabs, within its `--memory`. Thread-safe.
+/// A node's slabs. Those in RAM are within its `--memory`, and all of them within that and the size
+/// of its spill disk together. Thread-safe.
 class SlabTable {
  public:
   explicit SlabTable(std::uint64_t memory) : memory_(memory) {}
@@ -25,10 +26,13 @@ class SlabTable {
 
   /// Before the first slab is made.
   void set_site(const Slab::Site& site) { site_ = site; }
+  /// Null if the node has none.
+  [[nodiscard]] SpillDisk* disk() const { return site_.disk; }
 
-  /// Makes a slab, which can take seconds. Throws no_space rather than risk the OOM killer.
+  /// Makes a slab, which can take seconds: in RAM if that has room, or else on the disk. Throws
+  /// no_space rather than risk the OOM killer.
   void reserve(const protocol::SlabOrder& order, Slab::Start start);
-  /// Makes reservations that are under way, and later ones, fail.
+  /// Makes reservations and moves that are under way, and later ones, fail.
   void stop_reserving() { is_stopping_ = true; }
 
   /// Null if there is no such slab.
@@ -38,6 +42,15 @@ class SlabTable {
   [[nodiscard]] std::vector<std::uint64_t> ids() const;
   [[nodiscard]] std::vector<std::uint64_t> regions() const;
   [[nodiscard]] std::uint64_t used() const;
+  [[nodiscard]] std::uint64_t used_ram() const;
+  [[nodiscard]] std::uint64_t free_ram() const { return memory_ - used_ram(); }
+  /// 0 while the disk has a problem.
+  [[nodiscard]] std::uint64_t free_disk() const;
+
+  // One move at a time, of a slab that is in the other place. They return false if it is gone or
+  // cannot move now, and throw if the disk fails. Either way it stays where it was.
+  bool spill(std::uint64_t id);
+  bool bring_back(std::uint64_t id);
 
   /// Cuts a slab down to at most `blocks`; 0 frees it.
   void shrink(std::uint64_t id, std::uint64_t blocks);
@@ -47,15 +60,28 @@ class SlabTable {
   void count_corrupt_read() { ++corrupt_reads_; }
 
  private:
+  struct Entry {
+    std::shared_ptr<Slab> slab;
+    /// What it is charged, and to which. A slab on the move is charged to RAM.
+    std::uint64_t cost = 0;
+    Slab::Tier tier = Slab::Tier::ram;
+  };
+
+  Slab::Tier charge(std::uint64_t cost);
+  /// These two under `mutex_`.
+  void refund(Slab::Tier tier, std::uint64_t bytes);
+  void charge_to_disk(std::uint64_t id);
+  void check_running() const;
+
   const std::uint64_t memory_;
   Slab::Site site_;
   std::atomic<bool> is_stopping_{false};
   std::atomic<std::uint64_t> corrupt_reads_{0};
-  std::mutex shrink_mutex_;
 
   mutable std::shared_mutex mutex_;
   std::uint64_t used_ = 0;  // Reservations under way too. This group is guarded by `mutex_`.
-  std::unordered_map<std::uint64_t, std::shared_ptr<Slab>> slabs_;
+  std::uint64_t spilled_ = 0;
+  std::unordered_map<std::uint64_t, Entry> slabs_;
   std::unordered_map<std::uint64_t, std::map<std::uint64_t, std::shared_ptr<Slab>>> regions_;
 };
 

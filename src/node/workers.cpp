@@ -2,12 +2,10 @@
 
 #include "base/fail.hpp"
 #include "base/system.hpp"
-#include "farspan/units.hpp"
 
 namespace farspan::node {
 namespace {
 
-constexpr std::size_t kMaxQueuedBytes = 16_MiB;
 constexpr std::size_t kBytesPerTask = 1_KiB;
 
 }  // namespace
@@ -24,7 +22,7 @@ Workers::~Workers() {
 void Workers::submit(std::function<void()> task, std::size_t bytes) {
   bytes += kBytesPerTask;
   const std::lock_guard lock(mutex_);
-  if (queued_bytes_ + bytes > kMaxQueuedBytes) {
+  if (queued_bytes_ + bytes > most_queued_bytes_) {
     fail(ErrorCode::busy, "the node has {} requests waiting; try again", queue_.size());
   }
   if (idle_ <= queue_.size() && threads_.size() < most_threads_) {

@@ -7,12 +7,15 @@
 #include <thread>
 #include <vector>
 
+#include "farspan/units.hpp"
+
 namespace farspan::node {
 
 /// Runs tasks that block, on threads that it starts as they are needed. Thread-safe.
 class Workers {
  public:
-  Workers(const char* name, std::size_t most_threads) : name_(name), most_threads_(most_threads) {}
+  Workers(const char* name, std::size_t most_threads, std::size_t most_queued_bytes = 16_MiB)
+      : name_(name), most_threads_(most_threads), most_queued_bytes_(most_queued_bytes) {}
   /// Drops the tasks that have not started, and waits for the rest.
   ~Workers();
 
@@ -29,6 +32,7 @@ class Workers {
 
   const char* const name_;
   const std::size_t most_threads_;
+  const std::size_t most_queued_bytes_;
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
   std::deque<Waiting> queue_;

@@ -31,6 +31,8 @@ void visit_fields(NodeInfo& node, auto& field) {
   field("labels", node.labels);
   field("draining", node.draining);
   field("under_pressure", node.under_pressure);
+  field("spill_bytes", node.spill_bytes);
+  field("spilled_bytes", node.spilled_bytes);
 }
 
 void visit_fields(RegionInfo& region, auto& field) {

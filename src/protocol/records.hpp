@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -45,6 +46,18 @@ struct NodeRecord {
   /// How much of its share of new load it is ready for.
   std::uint32_t ramp_percent = 100;
   bool under_pressure = false;
+  /// How much of `memory_bytes` is its spill disk, and how much of `used_bytes` lies there.
+  std::uint64_t spill_bytes = 0;
+  std::uint64_t spilled_bytes = 0;
+  /// Unless empty, why that disk takes no more slabs. `spill_bytes` is then what it holds.
+  std::string spill_problem{};
+
+  [[nodiscard]] std::uint64_t ram_bytes() const {
+    return memory_bytes - std::min(memory_bytes, spill_bytes);
+  }
+  [[nodiscard]] std::uint64_t free_ram_bytes() const {
+    return ram_bytes() - std::min(ram_bytes(), used_bytes - std::min(used_bytes, spilled_bytes));
+  }
 
   friend bool operator==(const NodeRecord&, const NodeRecord&) = default;
 
@@ -62,6 +75,9 @@ struct NodeRecord {
     field("corrupt_reads", corrupt_reads);
     field("ramp_percent", ramp_percent);
     field("under_pressure", under_pressure);
+    field("spill_bytes", spill_bytes);
+    field("spilled_bytes", spilled_bytes);
+    field("spill_problem", spill_problem);
   }
 };
 

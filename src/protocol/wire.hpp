@@ -74,10 +74,14 @@ struct Header {
   std::uint64_t slab = 0;
   std::uint32_t block = 0;
   std::uint16_t blocks = 0;
-  /// Sent as zero and ignored.
-  std::uint16_t reserved = 0;
+  /// Zero in a request. Unknown ones are ignored.
+  std::uint16_t flags = 0;
 };
 static_assert(sizeof(Header) == 32);
+
+/// A flag in the reply to `read`, `reread` or `map`: the slab is on its node's disk, so its window
+/// shows holes and it has no grant. A later reply without the flag says that it is back.
+inline constexpr std::uint16_t kSpilled = 1;
 
 /// How often a client has used a slab since its last report. A node cannot see one-sided reads.
 struct Heat {

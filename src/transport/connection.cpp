@@ -15,6 +15,7 @@ using protocol::Type;
 /// while the rest are being made.
 constexpr std::size_t kBatchBytes = 64_KiB;
 constexpr std::size_t kMaxReadBytes = 256_KiB;
+constexpr std::size_t kMaxOwedBytes = 4_MiB;
 
 /// Polling a socket contends for its lock with the sender, which pays only for small requests.
 constexpr std::uint16_t kSmallBlocks = 2;
@@ -43,20 +44,23 @@ bool Connection::try_receive() { return advance(true); }
 bool Connection::advance(bool readable) {
   std::size_t moved = 0;
   try {
-    bool drained = !blocked_ || flush();
+    const auto has_room = [this] { return owed_bytes_ < kMaxOwedBytes; };
+    bool drained = events_ != EPOLLOUT || flush();
     while (drained) {
-      while (drained && handle_next()) {
+      while (drained && has_room() && handle_next()) {
         if (output_.size() >= kBatchBytes || !inserts_.empty()) drained = flush();
       }
       drained = drained && flush();
-      if (!drained || !readable || moved >= kTurnBytes) break;
+      if (!drained || !has_room() || !readable || moved >= kTurnBytes) break;
       const std::size_t got = receive();
       readable = got != 0 && got >= std::min(read_size_, kBatchBytes);
       moved += got;
     }
     handler_->on_lull();
-    if (std::exchange(blocked_, !drained) != !drained) {
-      loop_.watch(socket_.get(), drained ? EPOLLIN : EPOLLOUT, *this);
+    std::uint32_t events = drained ? EPOLLIN : EPOLLOUT;
+    if (drained && !has_room()) events = 0;
+    if (std::exchange(events_, events) != events) {
+      events != 0 ? loop_.watch(socket_.get(), events, *this) : loop_.unwatch(socket_.get());
     }
   } catch (const Broken&) {
     end();
@@ -114,7 +118,7 @@ bool Connection::handle_next() {
     refuse(request, error);
   }
   input_.consume(frame_bytes);
-  if (request.blocks != 0)
+  if (request.blocks != 0 && events_ != 0)
     loop_.expect_input(request.blocks <= kSmallBlocks ? socket_.get() : -1, true);
   return true;
 }
@@ -183,11 +187,13 @@ void Connection::reply_with_descriptor(const Header& request, Bytes payload, Sha
   reply(request, payload);
 }
 
-Connection::Deferred Connection::defer(const Header& request) {
-  const auto later = [&loop = loop_, self = weak_from_this()](auto answer) {
-    loop.post([self, answer = std::move(answer)] {
+Connection::Deferred Connection::defer(const Header& request, std::size_t bytes) {
+  owed_bytes_ += bytes;
+  const auto later = [&loop = loop_, self = weak_from_this(), bytes](auto answer) {
+    loop.post([self, bytes, answer = std::move(answer)] {
       const auto connection = self.lock();
       if (!connection || !connection->socket_) return;
+      connection->owed_bytes_ -= bytes;
       answer(*connection);
       connection->advance(false);
     });

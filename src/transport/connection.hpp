@@ -69,7 +69,9 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
                        std::size_t file_offset, std::size_t file_bytes);
   /// Passes a descriptor to the peer with the reply. Unix sockets only.
   void reply_with_descriptor(const protocol::Header& request, Bytes payload, SharedFile file);
-  [[nodiscard]] Deferred defer(const protocol::Header& request);
+  /// `bytes` is the memory that the request takes until it is answered. While that adds up to
+  /// several MiB, no more requests are read.
+  [[nodiscard]] Deferred defer(const protocol::Header& request, std::size_t bytes = 0);
 
  private:
   /// Something that goes out at `position` in the stream of `output_`.
@@ -100,7 +102,9 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
   std::unique_ptr<Handler> handler_;
   std::function<void(Connection&)> on_end_;
   bool greeted_ = false;
-  bool blocked_ = false;
+  /// What the socket is watched for: EPOLLOUT while replies are stuck, 0 while too much is owed.
+  std::uint32_t events_ = EPOLLIN;
+  std::size_t owed_bytes_ = 0;
   ByteQueue input_;
   std::size_t read_size_ = 8_KiB;
   ByteQueue output_;

@@ -25,6 +25,8 @@ struct Reply {
   Bytes payload;
   /// What came with the reply to `map`.
   Descriptor descriptor;
+  /// As protocol::kSpilled says.
+  bool is_spilled = false;
 };
 
 /// One request and its reply. From `submit` until `on_reply`, `on_failure` or `withdraw`, it and

@@ -432,7 +432,7 @@ class SocketLink final : public Link, Loop::Watcher {
     if (!greeted_) return greet(header, payload);
     if (header.type == Type::ping) pinging_ = false;
 
-    Reply reply{payload, {}};
+    Reply reply{payload, {}, (header.flags & protocol::kSpilled) != 0};
     if (header.type == Type::map && header.status == 0 && !descriptors_.empty()) {
       reply.descriptor = std::move(descriptors_.front());
       descriptors_.pop_front();

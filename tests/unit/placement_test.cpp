@@ -160,6 +160,20 @@ TEST(Placement, AReplacementKeepsTheDomainRule) {
   EXPECT_FALSE(Placer(Roster(nodes), 1).replace(record, column, 0));
 }
 
+TEST(Placement, UsesSpillDisksOnlyOnceRamIsShort) {
+  auto nodes = equal_nodes(2, 64_MiB);
+  nodes[0].record.spill_bytes = 1_GiB;
+  nodes[0].record.memory_bytes += 1_GiB;
+  nodes[0].record.used_bytes = 64_MiB;
+  Pool pool(nodes);
+  ASSERT_TRUE(pool.take(60_MiB / codec::kBlockBytes));
+  EXPECT_EQ(pool.used[0], 0);
+  const auto large = pool.take(900_MiB / codec::kBlockBytes);
+  ASSERT_TRUE(large);
+  for (const auto& [slab, held] : large->holdings())
+    EXPECT_LE(held.blocks * codec::kBlockBytes, 8_MiB);
+}
+
 TEST(Drain, GivesScarceRoomToRegionsWithoutRedundancy) {
   auto nodes = equal_nodes(3, 64_MiB);
   nodes[0].is_draining = true;

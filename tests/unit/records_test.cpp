@@ -20,6 +20,12 @@ TEST(Records, KeepTheirStoredFormAndSkipWhatTheyDoNotKnow) {
   EXPECT_ERROR(unsupported, "version 2", decode<RegionRecord>(R"({"version":2,"size":[]})"));
 }
 
+TEST(Records, ANodeOfAnEarlierReleaseLendsOnlyRam) {
+  const auto node = decode<NodeRecord>(R"({"version":1,"memory_bytes":100,"used_bytes":30})");
+  EXPECT_EQ(node.spill_bytes, 0);
+  EXPECT_EQ(node.free_ram_bytes(), 70);
+}
+
 TEST(Records, AnInconsistentLayoutIsRefused) {
   const auto check_after = [](void (*change)(ExtentRecord&)) {
     auto record = decode<RegionRecord>(kStored);

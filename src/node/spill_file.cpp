@@ -83,7 +83,7 @@ void SpillFile::save(DiskQueue& queue, std::uint32_t block, std::uint32_t count)
 
 void SpillFile::update(DiskQueue& queue, std::uint32_t block, std::uint32_t count) {
   // Beforehand, since a write that fails may have destroyed the old blocks. A writer that gets this
-  // code tries again, and goes on without the slab if its region can.
+  // code goes on without the slab if its region can.
   if (!disk_.has_room_for_strays()) {
     fail(ErrorCode::unavailable, "{}; mend the disk or drain the node", disk_.problem());
   }

@@ -9,7 +9,7 @@ namespace {
 
 constexpr Duration kSpillPeriod = 200ms;
 constexpr Duration kFailedMovePause = 5s;
-constexpr Duration kDiskRetryPause = 2s;
+constexpr Duration kDiskRetryPause = 1s;
 /// Clients tell once a second what they have read one-sidedly, so a shorter silence means nothing.
 constexpr Duration kLeastIdle = 2500ms;
 /// Demand that has not made a slab hot within this time is forgotten.

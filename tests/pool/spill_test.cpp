@@ -84,6 +84,13 @@ void flip_in_file(const std::string& path, std::size_t offset) {
 
 NodeInfo only_node(const Pool& pool) { return pool.status().nodes.at(0); }
 
+/// For tests that take long, and so run on one transport only.
+Pool connect_one_sided(const Cluster& cluster) {
+  return connect(
+      cluster.url(),
+      {.transport = node_rdma_devices() ? Transport::rdma : Transport::shm, .timeout = 60s});
+}
+
 /// Fills the RAM of a node with kSpillMemory, so that what comes next starts on its disk.
 Region fill_ram(Pool& pool) { return pool.create("in-ram", 3_MiB); }
 
@@ -117,15 +124,17 @@ TEST_P(EveryTransport, BudgetsHold_ANodeSpillsWhatItsMemoryHasNoRoomFor) {
   EXPECT_TRUE(same(read_all(pool.create("next", 11_MiB)), Bytes(11_MiB)));
 }
 
-TEST_P(EveryTransport, Spill_AHotSlabDisplacesIdleOnesOnly) {
+TEST(Spill, AHotSlabDisplacesIdleOnesOnly) {
   const SpillFolder folder;
-  start(1, kSpillMemory, folder.flags());
-  Process& node = cluster->node(0);
-  Pool pool = connect();
+  Cluster cluster(1, kSpillMemory, folder.flags());
+  Process& node = cluster.node(0);
+  Pool pool = connect_one_sided(cluster);
   const Bytes old_data = random_bytes(3_MiB, 1);
   const Bytes data = random_bytes(1_MiB, 2);
-  const Region old = filled(pool, "old", old_data);
-  const Region hot = filled(pool, "hot", data);
+  Region old = pool.create("old", old_data.size());
+  old.write(0, old_data).wait();
+  Region hot = pool.create("hot", data.size());
+  hot.write(0, data).wait();
   const auto is_on_disk = [&] {
     const auto files = folder.files(node.pid());
     return std::any_of(files.begin(), files.end(), [&](const std::string& file) {
@@ -147,16 +156,17 @@ TEST_P(EveryTransport, Spill_AHotSlabDisplacesIdleOnesOnly) {
   ASSERT_TRUE(eventually([&] { return same(read_all(hot), data) && !is_on_disk(); }));
   EXPECT_LE(slab_memory(node.pid()), kSpillMemory);
   // With its window or grant back, it is read without the node.
-  EXPECT_TRUE(GetParam() == Transport::tcp || eventually([&] {
-                read_all(hot);
-                std::this_thread::sleep_for(20ms * slowdown());
-                node.freeze();
-                Bytes got(kBlock);
-                const bool is_read = !throws(ErrorCode::timed_out, "",
-                                             [&] { hot.read(0, got, 200ms * slowdown()).wait(); });
-                node.resume();
-                return is_read && same(got, slice(data, 0, kBlock));
-              }));
+  EXPECT_TRUE(eventually([&] {
+    read_all(hot);
+    std::this_thread::sleep_for(20ms * slowdown());
+    node.freeze();
+    Bytes got(kBlock);
+    const bool is_read = !throws(ErrorCode::timed_out, "", [&] {
+      hot.read(0, got, {.deadline = 200ms * slowdown()}).wait();
+    });
+    node.resume();
+    return is_read && same(got, slice(data, 0, kBlock));
+  }));
   // The windows and grants of `old` date from before one of its slabs was spilled.
   EXPECT_TRUE(same(read_all(old), old_data));
   EXPECT_TRUE(eventually([&] { return slab_memory(node.pid()) <= 3 * control::slab_cost(256); }));
@@ -276,11 +286,11 @@ TEST_P(EveryTransport, TheRightBytesOrAnError_ADamagedSpillFileIsReported) {
   EXPECT_TRUE(same(read_range(region, 0, 64_KiB), slice(data, 0, 64_KiB)));
 }
 
-TEST_P(EveryTransport, Spill_AScrubMendsASlabWhereItLies) {
+TEST(Spill, AScrubMendsASlabWhereItLies) {
   const SpillFolder folder;
-  start(1, kSpillMemory);
-  const pid_t node = cluster->node(cluster->add_node(1_MiB, "127.0.0.1:0", folder.flags())).pid();
-  Pool pool = connect();
+  Cluster cluster(1, kSpillMemory);
+  const pid_t node = cluster.node(cluster.add_node(1_MiB, "127.0.0.1:0", folder.flags())).pid();
+  Pool pool = connect_one_sided(cluster);
   const Bytes data = random_bytes(1_MiB, 1);
   Region region = pool.create("r", data.size(), {.redundancy = "2x"});
   region.write(0, data).wait();
@@ -293,12 +303,11 @@ TEST_P(EveryTransport, Spill_AScrubMendsASlabWhereItLies) {
            peek_file(file, 0, kFirstSpilledBlock) != damaged_trailers;
   }));
   EXPECT_EQ(slab_memory(node), 0);
-  cluster->node(0).freeze();
-  EXPECT_TRUE(GetParam() != Transport::tcp || same(read_all(region), data));
-  cluster->node(0).resume();
+  tamper(cluster.node(0).pid(), [](auto memory) { std::memset(memory.data(), 0, memory.size()); });
+  EXPECT_TRUE(same(read_all(region), data));
 }
 
-TEST_P(EveryTransport, Spill_AFullDiskRefusesNewSlabsAndLosesNothing) {
+TEST(Spill, AFullDiskRefusesNewSlabsAndLosesNothing) {
   const SpillFolder folder;
   // A small file system of its own, which others reach through the process that has mounted it.
   Process mounter({"/bin/sh", "-c",
@@ -309,8 +318,8 @@ TEST_P(EveryTransport, Spill_AFullDiskRefusesNewSlabsAndLosesNothing) {
   if (mounter.read_line() != "ready")
     GTEST_SKIP() << "this machine allows no user namespace with a tmpfs";
   const std::string disk = "/proc/" + std::to_string(mounter.pid()) + "/root" + folder.path();
-  start(1, kSpillMemory, {"--spill", disk, "--spill-size", "16MiB"});
-  Pool pool = connect();
+  Cluster cluster(1, kSpillMemory, {"--spill", disk, "--spill-size", "16MiB"});
+  Pool pool = connect_one_sided(cluster);
   Region region = pool.create("r", 5_MiB);
   std::ofstream(disk + "/stranger") << std::string(6_MiB, 'x');
   ASSERT_EQ(std::filesystem::space(disk).available, 0);
@@ -350,13 +359,27 @@ TEST_P(EveryTransport, ACompletedWriteSurvives_ASpillDiskThatFailsToWrite) {
   for (std::uint64_t at = 0; at < 4_MiB; at += 1_MiB) rewrite(at + 256_KiB, 512_KiB);
   limit_files(cluster->node(0).pid(), 0);
   for (std::uint64_t at = 4_MiB; at < 6_MiB; at += 512_KiB) rewrite(at, 512_KiB);
-  EXPECT_ERROR(timed_out, folder.path(), region.write(0, Bytes(kBlock), 300ms * slowdown()).wait());
+  EXPECT_ERROR(unavailable, folder.path(), region.write(0, Bytes(kBlock)).wait());
   EXPECT_ERROR(no_space, folder.path(), pool.create("more", 2_MiB));
   EXPECT_TRUE(same(read_all(region), model));
 
   limit_files(cluster->node(0).pid(), RLIM_INFINITY);
-  rewrite(0, kBlock);
+  EXPECT_TRUE(
+      eventually([&] { return !throws(ErrorCode::unavailable, "", [&] { rewrite(0, kBlock); }); }));
   EXPECT_TRUE(same(read_all(region), model));
+}
+
+TEST(Spill, ARegionWithCopiesGoesOnWithoutADiskThatFails) {
+  const SpillFolder folder;
+  Cluster cluster(1);
+  const pid_t node = cluster.node(cluster.add_node(1_MiB, "127.0.0.1:0", folder.flags())).pid();
+  Pool pool = connect_one_sided(cluster);
+  const Bytes data = random_bytes(14_MiB, 1);
+  Region region = pool.create("r", data.size(), {.redundancy = "2x"});
+  limit_files(node, 0);
+  region.write(0, data).wait();
+  EXPECT_EQ(pool.list().at(0).health, Health::degraded);
+  EXPECT_TRUE(same(read_all(region), data));
 }
 
 TEST(Spill, AFolderThatIsOfNoUseIsRefused) {
@@ -411,11 +434,11 @@ TEST(Spill, FallbacksAreReportedAndAHungDiskHoldsUpNoOtherSlab) {
   ::testing::internal::CaptureStderr();
   std::thread([&] {
     hang = restrict_disks();
-    if (hang)
-      EXPECT_NO_THROW(node = serve({.memory = kSpillMemory,
-                                    .listen = "127.0.0.1:0",
-                                    .spill = folder.path(),
-                                    .threads = 1}));
+    if (!hang) return;
+    EXPECT_NO_THROW(node = serve({.memory = kSpillMemory,
+                                  .listen = "127.0.0.1:0",
+                                  .spill = folder.path(),
+                                  .threads = 1}));
   }).join();
   const std::string logged = ::testing::internal::GetCapturedStderr();
   if (!hang) GTEST_SKIP() << "this machine allows no seccomp filter with a listener";

@@ -51,7 +51,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
       slabs_(*settings.memory),
       fleet_(self_.id),
       bulk_(self_.id, true) {
-  check_lendable(*settings.memory);
+  check_lendable(settings);
   if (settings.spill) disk_.emplace(settings);
   std::vector<Descriptor> listeners;
   std::optional<SocketAddress> bound;

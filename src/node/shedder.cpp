@@ -20,7 +20,8 @@ std::uint64_t headroom_of(const NodeSettings& settings) {
   const MemoryLimits limits = memory_limits(settings.system_root);
   const std::uint64_t ceiling = limits.cgroup_bytes.value_or(limits.machine_bytes);
   const std::uint64_t slack =
-      ceiling - std::min(ceiling, *settings.memory + overhead(*settings.memory));
+      ceiling -
+      std::min(ceiling, *settings.memory + overhead(*settings.memory) + spill_overhead(settings));
   return std::min({ceiling / 32, 1_GiB, slack / 2});
 }
 

@@ -23,15 +23,17 @@ std::vector<std::uint64_t> keys_of(const Map& map) {
 
 }  // namespace
 
-void check_lendable(std::uint64_t memory) {
+void check_lendable(const NodeSettings& settings) {
+  const std::uint64_t memory = *settings.memory;
   const MemoryLimits limits = memory_limits();
   const std::uint64_t ceiling = limits.cgroup_bytes.value_or(limits.machine_bytes);
-  if (memory > ceiling || memory + overhead(memory) > ceiling) {
+  if (memory > ceiling || memory + overhead(memory) + spill_overhead(settings) > ceiling) {
     fail(ErrorCode::no_space,
          "cannot lend {}: {} {}, and the node needs {} for itself; lower --memory{}",
          format_size(memory),
          limits.cgroup_bytes ? "the cgroup limits this process to" : "this machine has",
-         format_size(ceiling), format_size(overhead(std::min(memory, ceiling))),
+         format_size(ceiling),
+         format_size(overhead(std::min(memory, ceiling)) + spill_overhead(settings)),
          limits.cgroup_bytes ? " or raise the limit" : "");
   }
   if (memory > limits.available_bytes) {

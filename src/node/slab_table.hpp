@@ -13,8 +13,13 @@ namespace farspan::node {
 /// What the process needs beside its slabs: code, buffers and page tables.
 constexpr std::uint64_t overhead(std::uint64_t memory) { return 48_MiB + memory / 256; }
 
-/// Throws unless this machine, and this process's cgroup, can hold `memory` bytes of slabs.
-void check_lendable(std::uint64_t memory);
+/// What spilling adds to that: the disk's queues, strays, and requests that wait for the disk.
+inline std::uint64_t spill_overhead(const NodeSettings& settings) {
+  return settings.spill ? 64_MiB : 0;
+}
+
+/// Throws unless this machine, and this process's cgroup, can hold the node's `--memory` of slabs.
+void check_lendable(const NodeSettings& settings);
 
 /// A node's slabs. Those in RAM are within its `--memory`, and all of them within that and the size
 /// of its spill disk together. Thread-safe.

@@ -84,7 +84,7 @@ void flip_in_file(const std::string& path, std::size_t offset) {
 
 NodeInfo only_node(const Pool& pool) { return pool.status().nodes.at(0); }
 
-/// For tests that take long, and so run on one transport only.
+/// For tests in which the transport makes no difference.
 Pool connect_one_sided(const Cluster& cluster) {
   return connect(
       cluster.url(),
@@ -124,11 +124,12 @@ TEST_P(EveryTransport, BudgetsHold_ANodeSpillsWhatItsMemoryHasNoRoomFor) {
   EXPECT_TRUE(same(read_all(pool.create("next", 11_MiB)), Bytes(11_MiB)));
 }
 
-TEST(Spill, AHotSlabDisplacesIdleOnesOnly) {
+TEST_P(EveryTransport, Spill_AHotSlabDisplacesIdleOnesOnly) {
+  if (GetParam() == Transport::tcp) GTEST_SKIP() << "it is about one-sided reads, and takes long";
   const SpillFolder folder;
-  Cluster cluster(1, kSpillMemory, folder.flags());
-  Process& node = cluster.node(0);
-  Pool pool = connect_one_sided(cluster);
+  start(1, kSpillMemory, folder.flags());
+  Process& node = cluster->node(0);
+  Pool pool = connect();
   const Bytes old_data = random_bytes(3_MiB, 1);
   const Bytes data = random_bytes(1_MiB, 2);
   Region old = pool.create("old", old_data.size());

@@ -40,9 +40,9 @@ double seconds_of(Body body) {
 }
 
 /// Each contender checks every word, and is timed from before it is made until it has the last.
-double scan_stream(const Region& region, const Setup& setup, const Scan& scan,
+double scan_stream(const Region& region, const Scan& scan, std::uint64_t budget,
                    std::uint64_t chunk) {
-  StreamOptions options{.budget = setup.budget(), .chunk_bytes = chunk};
+  StreamOptions options{.budget = budget, .chunk_bytes = chunk};
   if (chunk == 0) {
     options.order.emplace();
     for (std::uint64_t at = 0; at < region.size(); at += scan.stride)
@@ -55,18 +55,22 @@ double scan_stream(const Region& region, const Setup& setup, const Scan& scan,
   });
 }
 
-double scan_mapping(const Region& region, const Scan& scan, const MapOptions& options,
-                    bool& has_moved) {
-  // Without prefetch all pages cost the same, so a part tells the whole.
+struct Passes {
+  double first = 0, second = 0;
+  bool has_moved = false;
+};
+
+Passes scan_mapping(const Region& region, const Scan& scan, const MapOptions& options) {
+  // Without prefetch all pages cost the same, so a part of one pass tells the whole.
   const std::uint64_t part = options.prefetch ? 1 : 8;
   std::optional<Mapping> mapping;
-  const double seconds = seconds_of([&] {
-    mapping = region.map(options);
+  const auto pass = [&] {
+    if (!mapping) mapping = region.map(options);
     for (std::uint64_t at = 0; at < region.size() / part; at += scan.stride)
       check(at, {mapping->data() + at, scan.run});
-  });
-  has_moved = mapping->stats().bytes_moved != 0;
-  return seconds * static_cast<double>(part);
+  };
+  return {seconds_of(pass) * static_cast<double>(part), options.prefetch ? seconds_of(pass) : 0,
+          mapping->stats().bytes_moved != 0};
 }
 
 std::string spread(std::vector<double> values) {
@@ -77,43 +81,43 @@ std::string spread(std::vector<double> values) {
 
 void measure_scans(const Region& region, const Setup& setup) {
   fmt::print(
-      "| Scan | Mapping | GB/s | Stream, GB/s | Against the stream | Against prefetch off "
-      "|\n|---|---|---|---|---|---|\n");
-  const MapOptions plain{.budget = setup.budget()};
-  for (const Scan& scan : {Scan{"sequential", 1_MiB, 1_MiB},
+      "| Scan | Pages are | Stream, GB/s | First pass against it | Second pass | First pass "
+      "against prefetch off |\n|---|---|---|---|---|---|\n");
+  for (const Scan& scan : {Scan{"Sequential", 1_MiB, 1_MiB},
                            {"4 KiB of every 32", kPage, 32_KiB},
                            {"64 KiB of every 256", 64_KiB, 256_KiB}}) {
     const bool is_whole = scan.run == scan.stride;
-    std::vector<MapOptions> kinds{plain};
+    const std::uint64_t bytes = region.size() / scan.stride * scan.run;
+    const std::uint64_t budget = std::max(bytes / 4, 4_MiB);
+    std::vector<MapOptions> kinds{{.budget = budget}};
     if (is_whole) {
-      kinds.push_back({.budget = plain.budget, .mode = Mode::write});
-      kinds.push_back({.budget = plain.budget, .always_copy = true});
+      kinds.push_back({.budget = budget, .mode = Mode::write});
+      kinds.push_back({.budget = budget, .always_copy = true});
     }
-    const double gigabytes = static_cast<double>(region.size() / scan.stride * scan.run) /
-                             1e9;  // NOLINT(bugprone-integer-division)
     // The stream gets the size of chunk that suits it best.
     std::uint64_t chunk = 0;
     double best = 1e9;
     for (unsigned i = 0; is_whole && i < 9; ++i) {
       const std::uint64_t size = 256_KiB << (i % 3 * 2);
-      const double seconds = scan_stream(region, setup, scan, size);
+      const double seconds = scan_stream(region, scan, budget, size);
       if (seconds < best) std::tie(best, chunk) = std::pair(seconds, size);
     }
     for (const MapOptions& options : kinds) {
-      std::vector<double> own, stream, to_stream, to_off;
-      bool has_moved = false;
+      std::vector<double> stream, first, second, to_off;
+      Passes own;
       for (unsigned turn = 0; turn < setup.turns; ++turn) {
-        const double off =
-            scan_mapping(region, scan, {.budget = plain.budget, .prefetch = false}, has_moved);
-        if (turn % 2 == 0) stream.push_back(scan_stream(region, setup, scan, chunk));
-        own.push_back(scan_mapping(region, scan, options, has_moved));
-        if (turn % 2 == 1) stream.push_back(scan_stream(region, setup, scan, chunk));
-        to_stream.push_back(stream.back() / own.back());
-        to_off.push_back(off / own.back());
+        const double off = scan_mapping(region, scan, {.budget = budget, .prefetch = false}).first;
+        if (turn % 2 == 0) stream.push_back(scan_stream(region, scan, budget, chunk));
+        own = scan_mapping(region, scan, options);
+        if (turn % 2 == 1) stream.push_back(scan_stream(region, scan, budget, chunk));
+        first.push_back(stream.back() / own.first);
+        second.push_back(stream.back() / own.second);
+        to_off.push_back(off / own.first);
       }
-      fmt::print("| {} | {}{} | {:.2f} | {:.2f} | {} | {:.1f} |\n", scan.name,
-                 has_moved ? "moved" : "copied", options.mode == Mode::write ? ", writable" : "",
-                 gigabytes / median(own), gigabytes / median(stream), spread(to_stream),
+      fmt::print("| {} | {}{} | {:.2f} | {} | {} | {:.1f} |\n", scan.name,
+                 own.has_moved ? "moved" : "copied",
+                 options.mode == Mode::write ? ", and writable" : "",
+                 static_cast<double>(bytes) / 1e9 / median(stream), spread(first), spread(second),
                  median(to_off));
     }
   }

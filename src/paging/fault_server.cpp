@@ -104,12 +104,15 @@ void FaultServer::run(std::mutex& mutex) {
   while (true) {
     Backing::Transfer helped;
     int timeout_ms = -1;
+    bool has_served = false;
     {
       const std::lock_guard lock(mutex);
       if (is_stopping_) return;
       const Clock::time_point now = Clock::now();
       for (const Userfault::Fault& fault : faults) waiters_.push_back({fault, now});
+      const std::size_t waiting = waiters_.size();
       take_turn();
+      has_served = waiters_.size() < waiting;
       helped = choose_transfer_to_help(now);
       if (!waiters_.empty() || sweep_) {
         timeout_ms = 50;
@@ -121,6 +124,9 @@ void FaultServer::run(std::mutex& mutex) {
     if (helped) {
       if (helped->wait_until(Clock::now() + kHelpSlice)) continue;
     } else {
+      // A thread that was woken has often taken this core, and has faulted again by now.
+      if (has_served) userfault_.collect(faults);
+      if (!faults.empty()) continue;
       std::array<pollfd, 2> ready{{{userfault_.fd(), POLLIN, 0}, {mailbox_->fd(), POLLIN, 0}}};
       poll(ready.data(), ready.size(), timeout_ms);
       if (ready[1].revents != 0) static_cast<void>(mailbox_->take());
@@ -275,9 +281,12 @@ void FaultServer::refuse(Page page, const Error& cause) {
 void FaultServer::tidy() {
   const bool has_changes = space_.table().dirty() != 0;
   const std::uint64_t batch_bytes = shares_.reach.batch * space_.page_bytes();
-  // Dirty victims take a while to go, so they start early.
-  residents_.make_room(has_changes ? shares_.reach.window * space_.page_bytes()
-                                   : batch_bytes + 64_KiB);
+  if (passed_.size() != 0 && waiters_.empty()) residents_.shed(std::exchange(passed_, {}));
+  // Dirty victims take a while to go, so they start early. Room for a fault is made while its read
+  // is under way.
+  const std::uint64_t headroom =
+      has_changes ? shares_.reach.window * space_.page_bytes() : batch_bytes + 64_KiB;
+  residents_.make_room(headroom + 2 * space_.page_bytes() * waiters_.size());
   fetch_ahead();
   fetch_hinted();
   if (is_anonymous_) return;

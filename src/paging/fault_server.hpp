@@ -101,11 +101,12 @@ class FaultServer {
   std::optional<Prefetcher> prefetcher_;
 
   std::vector<Waiter> waiters_;
-  Batches batches_;                           // Oldest first.
-  std::map<Page, Batches::iterator> coming_;  // By the first page of each of their extents.
+  Batches batches_;  // Oldest first.
   std::deque<Wish> wishes_;
   std::deque<Extent> hinted_;
   PageSet favoured_;
+  /// What a long scan has left behind.
+  Extent passed_;
   /// Dirty pages are written in sweeps. This is where the present one is, and when the next begins.
   std::optional<Page> sweep_;
   Clock::time_point sweep_at_{};

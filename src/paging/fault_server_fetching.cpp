@@ -5,6 +5,12 @@
 #include "paging/fault_server.hpp"
 
 namespace farspan::paging {
+namespace {
+
+/// What stays behind a long scan, for a program that looks back a little.
+constexpr Page kTrailBatches = 2;
+
+}  // namespace
 
 /// Returns false if the landing has no room for it.
 bool FaultServer::start(Batch::Cause cause, const Wish& pages) {
@@ -39,7 +45,6 @@ bool FaultServer::start(Batch::Cause cause, const Wish& pages) {
   stats_.bytes_read += batch.bytes_read;
   const auto added = batches_.insert(batches_.end(), std::move(batch));
   for (const Extent& extent : added->extents) {
-    coming_.emplace(extent.first, added);
     space_.table().change(extent, PageTable::kComing, 0);
   }
   if (cause == Batch::Cause::hint && added->transfer) added->transfer->notify(mailbox_, 0);
@@ -48,13 +53,17 @@ bool FaultServer::start(Batch::Cause cause, const Wish& pages) {
 
 FaultServer::Batches::iterator FaultServer::batch_of(Page page) {
   if ((space_.table()[page] & PageTable::kComing) == 0) return batches_.end();
-  return std::prev(coming_.upper_bound(page))->second;
+  return std::find_if(batches_.begin(), batches_.end(), [page](const Batch& batch) {
+    const auto after =
+        std::partition_point(batch.extents.begin(), batch.extents.end(),
+                             [page](const Extent& extent) { return extent.end <= page; });
+    return after != batch.extents.end() && after->contains(page);
+  });
 }
 
 /// Its transfer has ended.
 void FaultServer::end(Batches::iterator batch, bool is_bare) {
   for (const Extent& extent : batch->extents) {
-    coming_.erase(extent.first);
     space_.table().change(extent, 0, PageTable::kComing);
   }
   landing_.give_back(batch->room, is_bare);
@@ -85,6 +94,13 @@ void FaultServer::notice(Batch& batch, Page page) {
   const std::span<const Page> used = page == batch.lead ? batch.order : std::span(&page, 1);
   const Forecast& forecast =
       prefetcher_->observe(used, is_miss ? Found::missing : Found::prefetched);
+  // A scan that has outrun probation will not come back in time. Its next pages are better off in
+  // memory that the processor has cached.
+  const Page trail = kTrailBatches * shares_.reach.batch;
+  if (forecast.scanned > std::max(residents_.capacity_pages() / 4, trail + used.size()) &&
+      page >= trail + used.size()) {
+    passed_ = {page - trail - used.size(), page - trail};
+  }
   for (std::size_t i = 0; i < forecast.batches(); ++i) {
     if (wishes_.size() == kMostWishes) wishes_.pop_front();
     wishes_.emplace_back(forecast.batch(i).begin(), forecast.batch(i).end());

@@ -17,6 +17,7 @@ class Forecast {
   void clear() {
     pages_.clear();
     ends_.clear();
+    scanned = 0;
   }
   void add(Page page) { pages_.push_back(page); }
   void end_batch() {
@@ -29,6 +30,9 @@ class Forecast {
     const std::size_t first = index == 0 ? 0 : ends_[index - 1];
     return pages().subspan(first, ends_[index] - first);
   }
+
+  /// The pages that the access was the last of, in one ascending run.
+  std::uint64_t scanned = 0;
 
  private:
   std::vector<Page> pages_;

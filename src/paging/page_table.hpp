@@ -46,12 +46,26 @@ class PageTable {
 
  private:
   struct Span {
-    std::array<Flags, kSpanPages> pages{};
-    /// What any of them has.
+    /// All that any of its pages has, and perhaps more.
     Flags any = 0;
+    /// The pages with a flag.
+    std::uint16_t live = 0;
+    std::array<Flags, kSpanPages> pages{};
+  };
+  /// Spares a fault the walks down the tree.
+  struct Shortcut {
+    Page first = 1;
+    Span* span = nullptr;
   };
 
-  std::map<Page, Span> spans_;  // By their first page.
+  [[nodiscard]] Span* find_span(Page first) const;
+  /// Calls `visit(first, span, part)` for each span that `extent` has a part of, until that
+  /// returns false. It may erase that span.
+  template <class Visit>
+  void for_each_span(Extent extent, Visit visit) const;
+
+  mutable std::map<Page, Span> spans_;  // By their first page.
+  mutable std::array<Shortcut, 1024> shortcuts_{};
   std::uint64_t present_ = 0;
   std::uint64_t dirty_ = 0;
 };

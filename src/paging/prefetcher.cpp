@@ -19,6 +19,7 @@ const Forecast& Prefetcher::observe(std::span<const Page> pages, Found found) {
   const std::uint32_t proof = is_wary ? kWaryProof : kProof;
   Strides::Walk* walk = strides_.observe(pages, found, is_wary);
   const bool is_long = walk != nullptr && walk->matches >= kLongMatches;
+  if (is_long && walk->stride == 1) forecast_.scanned = walk->next;
   // A known order also knows where a short walk ends.
   const bool is_known = !is_long && replay_.observe(pages, found, proof, forecast_);
   if (walk != nullptr && walk->matches >= proof &&

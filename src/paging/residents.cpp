@@ -6,7 +6,7 @@ namespace farspan::paging {
 namespace {
 
 /// The bookkeeping for one group.
-constexpr std::uint64_t kGroupBytes = 192;
+constexpr std::uint64_t kGroupBytes = 128;
 /// After a write has failed, dirty pages are passed over for this long.
 constexpr Duration kWritePause = 250ms;
 
@@ -78,7 +78,9 @@ void Residents::admit(Extents extents, bool is_favoured) {
   spare_slots_.pop_back();
   Group& group = groups_[slot];
   group.cost = cost(extents);
-  group.entry = by_first_page_.emplace(extents.front().first, slot);
+  group.neighbours = &by_span_[extents.front().first / kSpanPages];
+  group.index = group.neighbours->size();
+  group.neighbours->push_back(slot);
   group.extents = std::move(extents);
   used_ += group.cost;
   rank(slot, is_favoured);
@@ -89,31 +91,53 @@ void Residents::rank(Slot slot, bool is_favoured) {
   eviction_.admit(slot, group.extents.front().first, group.cost / space_.page_bytes(), is_favoured);
 }
 
+std::vector<Residents::Slot> Residents::groups_from(Extent extent) const {
+  std::vector<Slot> found;
+  const auto look_through = [&](const std::vector<Slot>& slots) {
+    std::copy_if(slots.begin(), slots.end(), std::back_inserter(found), [&](Slot slot) {
+      return eviction_.holds(slot) && extent.contains(groups_[slot].extents.front().first);
+    });
+  };
+  const Extent spans{extent.first / kSpanPages, divide_up(extent.end, kSpanPages)};
+  if (spans.size() > by_span_.size()) {
+    for (const auto& [span, slots] : by_span_) {
+      if (spans.contains(span)) look_through(slots);
+    }
+    return found;
+  }
+  for (Page span = spans.first; span < spans.end; ++span) {
+    if (const auto known = by_span_.find(span); known != by_span_.end())
+      look_through(known->second);
+  }
+  return found;
+}
+
 void Residents::demote(Extent extent) {
-  const auto end = by_first_page_.lower_bound(extent.end);
-  for (auto each = by_first_page_.lower_bound(extent.first); each != end; ++each) {
-    const Slot slot = each->second;
-    if (eviction_.holds(slot) && groups_[slot].extents.back().end <= extent.end)
-      eviction_.demote(slot);
+  for (const Slot slot : groups_from(extent)) {
+    if (groups_[slot].extents.back().end <= extent.end) eviction_.demote(slot);
   }
 }
 
 void Residents::favour(Extent extent) {
-  const auto end = by_first_page_.lower_bound(extent.end);
-  for (auto each = by_first_page_.lower_bound(extent.first); each != end; ++each) {
-    if (!eviction_.holds(each->second)) continue;
-    eviction_.forget(each->second);
-    rank(each->second, true);
+  for (const Slot slot : groups_from(extent)) {
+    eviction_.forget(slot);
+    rank(slot, true);
+  }
+}
+
+void Residents::shed(Extent extent) {
+  for (const Slot slot : groups_from(extent)) {
+    if (!eviction_.is_settled(slot) &&
+        !has_any(groups_[slot], PageTable::kDirty | PageTable::kWriting))
+      evict(slot);
   }
 }
 
 void Residents::drop(Extent extent, PageTable::Flags unless) {
   space_.drop(space_.table().find(extent, PageTable::kPresent, unless | PageTable::kWriting));
   // A group that keeps some of its pages goes on counting in full.
-  const auto end = by_first_page_.lower_bound(extent.end);
-  for (auto each = by_first_page_.lower_bound(extent.first); each != end;) {
-    const Slot slot = (each++)->second;
-    if (eviction_.holds(slot) && !has_any(groups_[slot], PageTable::kPresent)) remove(slot);
+  for (const Slot slot : groups_from(extent)) {
+    if (!has_any(groups_[slot], PageTable::kPresent)) remove(slot);
   }
 }
 
@@ -131,7 +155,10 @@ void Residents::evict(Slot slot) {
 
 void Residents::remove(Slot slot) {
   eviction_.forget(slot);
-  by_first_page_.erase(groups_[slot].entry);
+  std::vector<Slot>& neighbours = *groups_[slot].neighbours;
+  groups_[neighbours[groups_[slot].index] = neighbours.back()].index = groups_[slot].index;
+  neighbours.pop_back();
+  if (neighbours.empty()) by_span_.erase(groups_[slot].extents.front().first / kSpanPages);
   used_ -= groups_[slot].cost;
   groups_[slot] = {};
   spare_slots_.push_back(slot);

@@ -39,6 +39,8 @@ class Residents {
   /// Of those that came with a first page in `extent`: the next to go, or the last.
   void demote(Extent extent);
   void favour(Extent extent);
+  /// Evicts those of them that are on probation and clean.
+  void shed(Extent extent);
   /// Drops the pages of `extent` that have none of `unless`, and are not being written.
   void drop(Extent extent, PageTable::Flags unless);
 
@@ -60,7 +62,9 @@ class Residents {
   struct Group {
     Extents extents;
     std::uint64_t cost = 0;
-    std::multimap<Page, Slot>::iterator entry;
+    /// Its place in `by_span_`.
+    std::vector<Slot>* neighbours = nullptr;
+    std::size_t index = 0;
   };
   struct Write {
     Extents extents;
@@ -69,6 +73,8 @@ class Residents {
   };
 
   [[nodiscard]] bool has_any(const Group& group, PageTable::Flags any) const;
+  /// Those that are not leaving, and whose first page is in `extent`.
+  [[nodiscard]] std::vector<Slot> groups_from(Extent extent) const;
   void rank(Slot slot, bool is_favoured);
   void start_write(const Extents& dirty);
   void note_failure(const Extents& extents, const Error& error);
@@ -85,7 +91,7 @@ class Residents {
   Eviction eviction_;
   std::deque<Group> groups_;  // By slot.
   std::vector<Slot> spare_slots_;
-  std::multimap<Page, Slot> by_first_page_;
+  std::unordered_map<Page, std::vector<Slot>> by_span_;  // By the number of their first span.
   /// Victims that are being written. They still count as used.
   std::vector<Slot> leaving_;
   std::uint64_t used_ = 0, leaving_bytes_ = 0;

@@ -13,6 +13,11 @@ constexpr std::uint64_t kWalkLife = 4096;
 /// One that has moved within this many accesses shares the reach with the others.
 constexpr std::uint64_t kActiveWithin = 128;
 
+/// After this many misses in a row that bore no walk out, strides are looked for only now and then,
+/// since that takes longer than all else here. The step is odd, to meet each of several streams.
+constexpr std::uint64_t kRandomAfter = 256;
+constexpr std::uint64_t kLookEvery = 13;
+
 }  // namespace
 
 std::int64_t Strides::Walk::step_of(std::int64_t page) const {
@@ -76,6 +81,7 @@ Strides::Walk* Strides::follow(std::span<const Page> pages, Found found) {
   const std::int64_t skipped = best_step - best->next;
   best->next = best->end_of(best_step, pages);
   if (skipped == 0) {
+    if (best->matches >= 2) strays_ = 0;
     best->credit = std::min<std::int64_t>(best->credit + best->next - best_step, 2 * reach_.window);
     best->matches += best->matches < UINT32_MAX ? 1 : 0;
   } else {
@@ -87,7 +93,8 @@ Strides::Walk* Strides::follow(std::span<const Page> pages, Found found) {
 Strides::Walk& Strides::begin(std::span<const Page> pages, bool is_wary) {
   const auto first = static_cast<std::int64_t>(pages.front());
   Walk fresh{.base = first};
-  if (!find_progression(fresh) && !is_wary && pages.size() == 1) {
+  const bool looks = ++strays_ < kRandomAfter || strays_ % kLookEvery == 0;
+  if (looks && !find_progression(fresh) && !is_wary && pages.size() == 1) {
     if (const auto stride = trend_.majority())
       fresh = {.base = first, .stride = *stride, .matches = 2};
   }

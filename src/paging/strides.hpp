@@ -56,6 +56,7 @@ class Strides {
   Trend trend_{8, 32};
   std::int64_t latest_ = 0;
   std::uint64_t now_ = 0;
+  std::uint64_t strays_ = 0;
 };
 
 }  // namespace farspan::paging

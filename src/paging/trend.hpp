@@ -9,10 +9,10 @@ namespace farspan::paging {
 /// The step that most of the latest accesses took, found as in Leap (Al Maruf and Chowdhury, 2020).
 class Trend {
  public:
-  /// It looks at the latest `first` steps, then at twice as many, up to `most`.
+  /// It looks at the latest `first` steps, then at twice as many, up to `most`, a power of two.
   Trend(std::size_t first, std::size_t most) : first_(first), steps_(most) {}
 
-  void add(std::int64_t step) { steps_[count_++ % steps_.size()] = step; }
+  void add(std::int64_t step) { steps_[count_++ & (steps_.size() - 1)] = step; }
 
   [[nodiscard]] std::optional<std::int64_t> majority() const {
     for (std::size_t window = first_; window <= steps_.size(); window *= 2) {
@@ -32,7 +32,7 @@ class Trend {
 
  private:
   [[nodiscard]] std::int64_t step(std::size_t age) const {
-    return steps_[(count_ - 1 - age) % steps_.size()];
+    return steps_[(count_ - 1 - age) & (steps_.size() - 1)];
   }
 
   std::size_t first_;

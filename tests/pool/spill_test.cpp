@@ -125,7 +125,6 @@ TEST_P(EveryTransport, BudgetsHold_ANodeSpillsWhatItsMemoryHasNoRoomFor) {
 }
 
 TEST_P(EveryTransport, Spill_AHotSlabDisplacesIdleOnesOnly) {
-  if (GetParam() == Transport::tcp) GTEST_SKIP() << "it is about one-sided reads, and takes long";
   const SpillFolder folder;
   start(1, kSpillMemory, folder.flags());
   Process& node = cluster->node(0);
@@ -157,17 +156,17 @@ TEST_P(EveryTransport, Spill_AHotSlabDisplacesIdleOnesOnly) {
   ASSERT_TRUE(eventually([&] { return same(read_all(hot), data) && !is_on_disk(); }));
   EXPECT_LE(slab_memory(node.pid()), kSpillMemory);
   // With its window or grant back, it is read without the node.
-  EXPECT_TRUE(eventually([&] {
-    read_all(hot);
-    std::this_thread::sleep_for(20ms * slowdown());
-    node.freeze();
-    Bytes got(kBlock);
-    const bool is_read = !throws(ErrorCode::timed_out, "", [&] {
-      hot.read(0, got, {.deadline = 200ms * slowdown()}).wait();
-    });
-    node.resume();
-    return is_read && same(got, slice(data, 0, kBlock));
-  }));
+  EXPECT_TRUE(GetParam() == Transport::tcp || eventually([&] {
+                read_all(hot);
+                std::this_thread::sleep_for(20ms * slowdown());
+                node.freeze();
+                Bytes got(kBlock);
+                const bool is_read = !throws(ErrorCode::timed_out, "", [&] {
+                  hot.read(0, got, {.deadline = 200ms * slowdown()}).wait();
+                });
+                node.resume();
+                return is_read && same(got, slice(data, 0, kBlock));
+              }));
   // The windows and grants of `old` date from before one of its slabs was spilled.
   EXPECT_TRUE(same(read_all(old), old_data));
   EXPECT_TRUE(eventually([&] { return slab_memory(node.pid()) <= 3 * control::slab_cost(256); }));

@@ -136,31 +136,31 @@ bool Dispatcher::read(transport::Connection& connection, const protocol::Header&
 
 void Dispatcher::serve_from_disk(transport::Connection& connection, const protocol::Header& request,
                                  transport::Bytes payload) {
-  if (is_from_client(request)) slab_->note_demand(request.blocks);
+  if (is_from_client(request)) slab_->note_demand(request.block, request.blocks);
+  SpillDisk& disk = *slabs_.disk();
   const std::size_t weight = std::max(request.blocks * codec::kStoredBlockBytes, kLeastDiskWeight);
-  // It may outlive the connection, and this object with it.
-  slabs_.disk()->submit([&name = name_, &scrubber = scrubber_, slab = slab_, request,
-                         payload = std::vector(payload.begin(), payload.end()),
-                         answer = connection.defer(as_spilled(request), weight)] {
-    try {
-      std::string reply;
-      if (request.type == Type::write) {
-        slab->write(request.epoch, request.block, request.blocks, payload.data());
-      } else if (request.type == Type::install) {
-        slab->install(request.epoch, request.block, trailers_in(request, payload),
-                      blocks_in(request, payload));
-      } else {
-        reply.resize(reply_bytes(request));
-        const bool is_intact = slab->read(request.block, request.blocks, part_for(request),
-                                          reinterpret_cast<std::byte*>(reply.data()));
-        if (!is_intact && request.type != Type::survey)
-          scrubber.report(request.slab, *slab, request.block);
-      }
-      answer.reply(std::move(reply));
-    } catch (const std::exception&) {
-      const Error error = current_error();
-      answer.refuse(make_error(error.code(), "node {}: {}", name, error.what()));
+  const auto answer = connection.defer(
+      as_spilled(request), disk.is_crowded() ? transport::Connection::kMaxOwedBytes : weight);
+  // These may outlive the connection, and this object with it.
+  auto task = [&scrubber = scrubber_, slab = slab_, request, send = answer.reply,
+               payload = std::vector(payload.begin(), payload.end())]() -> SpillDisk::Finish {
+    std::string reply;
+    if (request.type == Type::write) {
+      slab->write(request.epoch, request.block, request.blocks, payload.data());
+    } else if (request.type == Type::install) {
+      slab->install(request.epoch, request.block, trailers_in(request, payload),
+                    blocks_in(request, payload));
+    } else {
+      reply.resize(reply_bytes(request));
+      const bool is_intact = slab->read(request.block, request.blocks, part_for(request),
+                                        reinterpret_cast<std::byte*>(reply.data()));
+      if (!is_intact && request.type != Type::survey)
+        scrubber.report(request.slab, *slab, request.block);
     }
+    return [send, reply = std::move(reply)]() mutable { send(std::move(reply)); };
+  };
+  disk.submit(weight, std::move(task), [&name = name_, refuse = answer.refuse](const Error& error) {
+    refuse(make_error(error.code(), "node {}: {}", name, error.what()));
   });
 }
 

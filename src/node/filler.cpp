@@ -104,16 +104,26 @@ std::optional<Duration> Filler::work(Task& task) {
     slab->mark_filled();
     return std::nullopt;
   }
-  slab->fence(target->record.epoch);
+  try {
+    return fill(task, *target, *slab);
+  } catch (const Error& error) {
+    if (!slab->is_spilled() || slabs_.disk()->problem().empty()) throw;
+    give_up(*target, error.what());
+    return 0s;
+  }
+}
+
+Duration Filler::fill(Task& task, const Target& target, Slab& slab) {
+  slab.fence(target.record.epoch);
   if (!batches_) batches_.emplace();
-  Sources sources(ledger_, bulk_, target->record, target->column);
-  if (!copy_on(task, *target, *slab, sources)) return wait_for_sources(task, *target);
+  Sources sources(ledger_, bulk_, target.record, target.column);
+  if (!copy_on(task, target, slab, sources)) return wait_for_sources(task, target);
   if (task.next_group < sources.groups()) return 0s;
-  if (!try_lacking_again(task, *target, *slab, sources)) return wait_for_sources(task, *target);
+  if (!try_lacking_again(task, target, slab, sources)) return wait_for_sources(task, target);
   task.advanced = Clock::now();
   if (!task.lacking.empty() && ++task.retries < kRetries) return kPause;
-  if (!task.lacking.empty() && awaits_old_slab(*target, sources)) return kSlice;
-  return make_current(task, *target) ? 0s : kPause;
+  if (!task.lacking.empty() && awaits_old_slab(target, sources)) return kSlice;
+  return make_current(task, target) ? 0s : kPause;
 }
 
 /// The sources may be out of this node's reach alone, so in the end another gets its turn.

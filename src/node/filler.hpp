@@ -50,6 +50,7 @@ class Filler {
   Duration round();
   /// Returns when to go on, or nothing if the task is over.
   std::optional<Duration> work(Task& task);
+  Duration fill(Task& task, const Target& target, Slab& slab);
   static std::optional<Target> locate(std::optional<Record> record, std::uint64_t slab);
   Duration wait_for_sources(const Task& task, const Target& target);
   void give_up(const Target& target, std::string_view cause);

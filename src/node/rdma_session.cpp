@@ -147,15 +147,19 @@ bool RdmaSession::advance(Write& write) {
 /// A copy, because the session may end first, and others need the buffer.
 void RdmaSession::hand_to_disk(Write& write, const std::byte* in) {
   const protocol::Header& header = write.header;
-  write.slab->note_demand(header.blocks);
-  auto task = std::make_shared<std::packaged_task<void()>>(
-      [slab = write.slab, header,
-       copy = std::vector(in, in + header.blocks * codec::kStoredBlockBytes)] {
+  write.slab->note_demand(header.block, header.blocks);
+  const std::size_t bytes = header.blocks * codec::kStoredBlockBytes;
+  const auto outcome = std::make_shared<std::promise<void>>();
+  write.on_disk = outcome->get_future();
+  slabs_.disk()->submit(
+      bytes,
+      [slab = write.slab, header, outcome,
+       copy = std::vector(in, in + bytes)]() -> SpillDisk::Finish {
         slab->write(header.epoch, header.block, header.blocks, copy.data());
-      });
-  write.on_disk = task->get_future();
+        return [outcome] { outcome->set_value(); };
+      },
+      [outcome](const Error& error) { outcome->set_exception(std::make_exception_ptr(error)); });
   write.buffer.give_back();
-  slabs_.disk()->submit([task] { (*task)(); });
 }
 
 std::size_t RdmaSession::bytes_for_disk() const {
@@ -177,7 +181,9 @@ bool RdmaSession::pull(Write& write) {
     target = pair_->local(write.landing->data(), write.landing->keys());
   } else {
     if (bounce_.lent_bytes() >= kMostBufferedBytes) return false;
-    if (write.slab->is_spilled() && bytes_for_disk() >= kMostBytesForDisk) return false;
+    if (write.slab->is_spilled() &&
+        bytes_for_disk() >= (slabs_.disk()->is_crowded() ? 1 : kMostBytesForDisk))
+      return false;
     std::byte* room = write.buffer.take(bounce_, write.payload.size() + bytes);
     target = pair_->local(std::copy(write.payload.begin(), write.payload.end(), room),
                           write.buffer.keys());

@@ -379,6 +379,12 @@ bool Slab::merge(View view, std::uint32_t epoch, std::uint32_t block,
                           ((stored.epoch >= epoch && stored.epoch <= written_epoch_) ||
                            codec::verify(target, &stored, place, 1) == 1);
     if (is_later) continue;
+    if (!stored.is_known() && !recent_writes_.empty() &&
+        recent_writes_[block / protocol::kGroupBlocks].may_be_later(block + i,
+                                                                    fresh[i].version())) {
+      is_whole = false;
+      continue;
+    }
     codec::copy_past_cache(target, bytes, 1);
     stored = fresh[i];
   }
@@ -395,11 +401,13 @@ void Slab::wait_for_requests() {
 void Slab::fence(std::uint32_t epoch) {
   raise_to(epoch_, epoch);
   wait_for_requests();
-  for (std::mutex& each : disk_latches_) const Lock lock(each);
+  for (std::timed_mutex& each : disk_latches_) static_cast<void>(lock_unless_hung(each));
 }
 
 void Slab::shrink(std::uint32_t blocks) {
-  const Locks locks = lock_disk_latches();
+  Locks locks;
+  for (std::size_t i = 0; i < locks.size(); ++i)
+    locks.at(i) = lock_unless_hung(disk_latches_.at(i));
   if (blocks >= blocks_) return;
   if (spill_file_) blocks == 0 ? spill_file_.reset() : spill_file_->shrink(blocks);
   const std::lock_guard lock(grant_mutex_);
@@ -408,18 +416,25 @@ void Slab::shrink(std::uint32_t blocks) {
   // First, since a NIC would keep the pages and go on serving them.
   deregister_memory();
   const std::size_t trailers_at = capacity_ * kBlockBytes;
-  if (blocks == 0) return punch(0, memory_.size());
+  if (blocks == 0) return static_cast<void>(punch(0, memory_.size()));
   punch(trailers_at + round_up(blocks * sizeof(Trailer), kBlockBytes), memory_.size());
   punch(blocks * kBlockBytes, trailers_at);
   if (!is_spilled()) register_memory(false);
 }
 
-void Slab::punch(std::size_t from, std::size_t to) {
+bool Slab::punch(std::size_t from, std::size_t to) {
   // Where pages are larger than blocks, only whole ones can go.
   const std::size_t page = sysconf(_SC_PAGESIZE);
   from = round_up(from, page);
   if (to != memory_.size()) to -= to % page;
-  if (from < to) madvise(memory_.data() + from, to - from, MADV_REMOVE);
+  if (from >= to) return true;
+  // The program that hosts this node may have locked all its memory.
+  munlock(memory_.data() + from, to - from);
+  if (madvise(memory_.data() + from, to - from, MADV_REMOVE) == 0) return true;
+  log::warning("cannot give back {} of a slab: {}", format_size(to - from), errno_text());
+  // Windows must not go on showing it.
+  std::memset(memory_.data() + from, 0, to - from);
+  return false;
 }
 
 }  // namespace farspan::node

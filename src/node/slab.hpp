@@ -10,6 +10,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/pages.hpp"
+#include "node/recent_writes.hpp"
 #include "node/spill_file.hpp"
 #include "protocol/messages.hpp"
 #include "transport/rdma/memory.hpp"
@@ -149,7 +150,7 @@ class Slab {
   /// What clients' requests have cost the disk, in bytes, and when the first of them came.
   [[nodiscard]] std::uint64_t demand() const { return demand_; }
   [[nodiscard]] Clock::time_point demand_since() const { return demand_since_; }
-  void note_demand(std::uint32_t count);
+  void note_demand(std::uint32_t block, std::uint32_t count);
   void forget_demand() { demand_ = 0; }
 
   // Only one of these four runs at a time. Requests go on during a move. If it throws, or
@@ -176,7 +177,8 @@ class Slab {
   using Load = std::function<std::optional<std::string>(DiskQueue&)>;
 
   using Lock = std::unique_lock<std::mutex>;
-  using Locks = std::array<Lock, kLatches>;
+  using DiskLock = std::unique_lock<std::timed_mutex>;
+  using Locks = std::array<DiskLock, kLatches>;
   struct Latch {
     std::mutex mutex;  // Guards the rest, and the blocks that are not landing.
     std::condition_variable landed;
@@ -225,7 +227,8 @@ class Slab {
   [[nodiscard]] View view_of(std::uint32_t block) const { return {trailers(block), data(block)}; }
   void wait_for_requests();
   void populate(std::uint32_t block, std::uint32_t count);
-  void punch(std::size_t from, std::size_t to);
+  /// Leaves zeros, and returns whether it also freed the memory.
+  bool punch(std::size_t from, std::size_t to);
 
   // In slab_spill.cpp. The first four return nothing or false unless the slab is spilled.
   std::optional<bool> read_spilled(std::uint32_t block, std::uint32_t count, Part part,
@@ -237,10 +240,12 @@ class Slab {
                                       const std::byte* blocks_in);
   bool change_spilled(std::uint32_t block, std::uint32_t count, const Load& load,
                       const std::function<void(View)>& change);
-  [[nodiscard]] std::mutex& disk_latch(std::uint32_t block) {
+  [[nodiscard]] std::timed_mutex& disk_latch(std::uint32_t block) {
     return disk_latches_[block / protocol::kGroupBlocks % kLatches];
   }
   [[nodiscard]] Locks lock_disk_latches();
+  /// For threads that other slabs need too. Throws `unavailable` rather than wait for a hung disk.
+  [[nodiscard]] DiskLock lock_unless_hung(std::timed_mutex& latch) const;
   /// Of the group that has `block`; 0 if that has been cut off.
   [[nodiscard]] std::uint32_t group_size(std::uint32_t block) const;
   [[nodiscard]] static View view_of(const DiskQueue& queue, std::uint32_t block);
@@ -274,15 +279,19 @@ class Slab {
   SpillDisk* const disk_;
   /// While it is spilled these guard the blocks, in place of `latches_`. They are held across disk
   /// I/O, so no serving thread takes them, and they come before all other locks.
-  std::array<std::mutex, kLatches> disk_latches_;
+  std::array<std::timed_mutex, kLatches> disk_latches_;
   /// These two change under all of them.
   std::atomic<bool> is_spilled_{false};
   std::unique_ptr<SpillFile> spill_file_;
+  /// By group, from its first spill on. They change only under a disk latch, while it is spilled.
+  std::vector<RecentWrites> recent_writes_;
+  std::atomic<bool> keeps_its_pages_{false};
   /// The blocks before these are in RAM, and in the file. A move raises one of them group by group.
   std::atomic<std::uint32_t> end_in_ram_;
   std::atomic<std::uint32_t> end_on_disk_{0};
   std::atomic<Clock::time_point> used_at_{Clock::now()};
   std::atomic<std::uint64_t> demand_{0};
+  std::atomic<std::uint32_t> demand_end_{UINT32_MAX};
   std::atomic<Clock::time_point> demand_since_{};
 };
 

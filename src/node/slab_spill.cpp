@@ -32,15 +32,27 @@ void Slab::note_use() {
   if (now - used_at() > kUseGrain) used_at_.store(now, std::memory_order_relaxed);
 }
 
-void Slab::note_demand(std::uint32_t count) {
-  const std::uint64_t bytes = std::max<std::uint64_t>(count * kBlockBytes, kSeekBytes);
+void Slab::note_demand(std::uint32_t block, std::uint32_t count) {
+  // A scan does not come back, however small its requests are.
+  const bool goes_on = demand_end_.exchange(block + count) == block;
+  const std::uint64_t bytes =
+      std::max<std::uint64_t>(count * kBlockBytes, goes_on ? 0 : kSeekBytes);
   if (demand_.fetch_add(bytes) == 0) demand_since_ = Clock::now();
 }
 
 Slab::Locks Slab::lock_disk_latches() {
   Locks locks;
-  for (std::size_t i = 0; i < locks.size(); ++i) locks.at(i) = Lock(disk_latches_.at(i));
+  for (std::size_t i = 0; i < locks.size(); ++i) locks.at(i) = DiskLock(disk_latches_.at(i));
   return locks;
+}
+
+Slab::DiskLock Slab::lock_unless_hung(std::timed_mutex& latch) const {
+  DiskLock lock(latch, std::defer_lock);
+  // By the system clock, because the thread sanitizer does not know the call for the steady one.
+  while (!lock.try_lock_until(std::chrono::system_clock::now() + 20ms)) {
+    if (disk_ != nullptr) disk_->check_not_hung();
+  }
+  return lock;
 }
 
 std::uint32_t Slab::group_size(std::uint32_t block) const {
@@ -72,7 +84,7 @@ bool Slab::is_intact(View view, std::uint32_t block, std::uint32_t count) const 
 
 std::optional<bool> Slab::read_spilled(std::uint32_t block, std::uint32_t count, Part part,
                                        std::byte* out) {
-  const Lock lock(disk_latch(block));
+  const DiskLock lock(disk_latch(block));
   if (!is_spilled()) return std::nullopt;
   check_range(block, count);
   if (block < end_in_ram_) return copy_out(view_of(block), block, count, part, out);
@@ -84,7 +96,7 @@ std::optional<bool> Slab::read_spilled(std::uint32_t block, std::uint32_t count,
 
 bool Slab::change_spilled(std::uint32_t block, std::uint32_t count, const Load& load,
                           const std::function<void(View)>& change) {
-  const Lock lock(disk_latch(block));
+  const DiskLock lock(disk_latch(block));
   if (!is_spilled()) return false;
   check_range(block, count);
   if (block >= end_on_disk_) {
@@ -127,8 +139,10 @@ bool Slab::write_spilled(std::uint32_t epoch, std::uint32_t block, std::uint32_t
     if (problem) fail(ErrorCode::unavailable, "{}", *problem);
     return problem;
   };
-  return change_spilled(block, count, load,
-                        [&](View view) { store(view, epoch, block, count, in); });
+  return change_spilled(block, count, load, [&](View view) {
+    store(view, epoch, block, count, in);
+    recent_writes_[block / kGroupBlocks].note(block, count, view.trailers->version());
+  });
 }
 
 std::optional<bool> Slab::install_spilled(std::uint32_t epoch, std::uint32_t block,
@@ -144,6 +158,7 @@ std::optional<bool> Slab::install_spilled(std::uint32_t epoch, std::uint32_t blo
 
 void Slab::start_on_disk(const std::function<void()>& before_step) {
   spill_file_ = std::make_unique<SpillFile>(*disk_, capacity_);
+  recent_writes_.resize(divide_up(capacity_, kGroupBlocks));
   is_spilled_ = true;
   end_in_ram_ = 0;
   end_on_disk_ = capacity_;
@@ -172,11 +187,12 @@ bool Slab::spill(const std::function<void()>& before_step) {
     }
     if (!is_spilled_) return false;
     spill_file_ = std::move(file);
+    recent_writes_.resize(divide_up(capacity_, kGroupBlocks));
   }
   try {
     for (std::uint32_t block = 0; block < size; block += kGroupBlocks) {
       before_step();
-      const Lock lock(disk_latch(block));
+      const DiskLock lock(disk_latch(block));
       const std::uint32_t count = group_size(block);
       if (count == 0) break;
       const SpillDisk::Turn queue(*disk_);
@@ -196,7 +212,7 @@ void Slab::bring_back(const std::function<void()>& before_step) {
   try {
     for (std::uint32_t block = 0; block < capacity_; block += kGroupBlocks) {
       before_step();
-      const Lock lock(disk_latch(block));
+      const DiskLock lock(disk_latch(block));
       const std::uint32_t count = group_size(block);
       if (count == 0) break;
       populate(block, count);
@@ -238,19 +254,21 @@ void Slab::settle_on_disk() {
     const std::lock_guard grant(grant_mutex_);
     deregister_memory();
   }
-  punch(0, memory_.size());
+  keeps_its_pages_ = !punch(0, memory_.size());
   forget_demand();
 }
 
 void Slab::sweep() {
   struct stat facts {};
-  if (is_spilled() && fstat(fd(), &facts) == 0 && facts.st_blocks != 0) punch(0, memory_.size());
+  if (is_spilled() && !keeps_its_pages_ && fstat(fd(), &facts) == 0 && facts.st_blocks != 0) {
+    keeps_its_pages_ = !punch(0, memory_.size());
+  }
 }
 
 void Slab::flush_strays() {
   if (!is_spilled()) return;
   {
-    const Lock lock(disk_latch(0));
+    const DiskLock lock(disk_latch(0));
     if (!spill_file_ || !spill_file_->has_strays()) return;
   }
   const Locks locks = lock_disk_latches();

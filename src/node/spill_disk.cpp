@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/system.hpp"
@@ -19,6 +20,9 @@ namespace {
 /// By default. Beyond it the slabs, which are sized for RAM, would be very many.
 constexpr std::uint64_t kMostTimesMemory = 32;
 
+/// Requests then fail, since replies from RAM on the same connection hide the silence from clients.
+constexpr Duration kHungAfter = 5s;
+
 std::string disk_cause(int number) {
   return number == EBADMSG ? "it gave back other bytes than were written" : errno_text(number);
 }
@@ -30,11 +34,13 @@ SpillDisk::Turn::Turn(SpillDisk& disk) : disk_(disk) {
   disk_.freed_.wait(lock, [this] { return !disk_.free_queues_.empty(); });
   queue_ = disk_.free_queues_.back();
   disk_.free_queues_.pop_back();
+  disk_.taken_at_[queue_] = Clock::now();
 }
 
 SpillDisk::Turn::~Turn() {
   const std::lock_guard lock(disk_.mutex_);
   disk_.free_queues_.push_back(queue_);
+  disk_.taken_at_.erase(queue_);
   disk_.freed_.notify_one();
 }
 
@@ -66,6 +72,73 @@ SpillDisk::SpillDisk(const NodeSettings& settings)
   }
   if (facts.f_type == TMPFS_MAGIC)
     log::warning("the spill folder {} is in tmpfs, so spilling there frees no memory", name_);
+  watch_.start([this] {
+    refuse_if_hung();
+    return kHungAfter / 20;
+  });
+}
+
+void SpillDisk::submit(std::size_t bytes, std::function<Finish()> task, Refuse refuse) {
+  std::unique_lock lock(mutex_);
+  if (const auto error = hang()) {
+    lock.unlock();
+    return refuse(*error);
+  }
+  const std::uint64_t number = ++latest_request_;
+  requests_.emplace(number, std::move(refuse));
+  lock.unlock();
+  held_bytes_ += bytes;
+  auto run = [this, number, task = std::move(task)] {
+    if (const std::lock_guard relock(mutex_); !requests_.contains(number)) return;
+    try {
+      const Finish finish = task();
+      if (take_request(number)) finish();
+    } catch (const std::exception&) {
+      if (const auto own = take_request(number)) (*own)(current_error());
+    }
+  };
+  workers_->submit(
+      [this, bytes, run = std::move(run)] {
+        run();
+        held_bytes_ -= bytes;
+      },
+      0);
+}
+
+std::optional<SpillDisk::Refuse> SpillDisk::take_request(std::uint64_t number) {
+  const std::lock_guard lock(mutex_);
+  auto request = requests_.extract(number);
+  return request ? std::optional(std::move(request.mapped())) : std::nullopt;
+}
+
+/// With the lock.
+std::optional<Error> SpillDisk::hang() const {
+  const Clock::time_point limit = Clock::now() - kHungAfter;
+  if (std::none_of(taken_at_.begin(), taken_at_.end(),
+                   [&](const auto& each) { return each.second < limit; }))
+    return std::nullopt;
+  return make_error(ErrorCode::unavailable, "its spill disk at {} has not answered for {}", name_,
+                    format_duration(kHungAfter));
+}
+
+void SpillDisk::check_not_hung() const {
+  const std::lock_guard lock(mutex_);
+  if (const auto error = hang()) throw Error(*error);
+}
+
+void SpillDisk::refuse_if_hung() {
+  std::unique_lock lock(mutex_);
+  const auto error = hang();
+  if (!error) return;
+  const auto requests = std::exchange(requests_, {});
+  lock.unlock();
+  note_problem("keep up", ETIMEDOUT);
+  for (const auto& [number, refuse] : requests) refuse(*error);
+}
+
+void SpillDisk::stop() {
+  watch_.stop();
+  workers_.reset();
 }
 
 /// The lock is on the folder itself, so it leaves nothing behind and ends with the process.
@@ -174,6 +247,7 @@ void SpillDisk::try_again() {
   lock.unlock();
   if (strays_ != 0 || try_out(bytes) != 0) return;
   lock.lock();
+  if (strays_ != 0 || hang()) return;
   problem_.clear();
   refused_bytes_ = 0;
   lock.unlock();

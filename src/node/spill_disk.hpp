@@ -1,10 +1,13 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <optional>
 
 #include "base/descriptor.hpp"
 #include "base/settings.hpp"
+#include "control/routine.hpp"
+#include "farspan/error.hpp"
 #include "node/disk_queue.hpp"
 #include "node/workers.hpp"
 
@@ -44,10 +47,18 @@ class SpillDisk {
   /// latest. Throws no_space, and notes the problem.
   [[nodiscard]] Descriptor make_file(std::uint64_t bytes);
 
-  /// Runs a request that waits for the disk. `task` must not throw. The caller bounds their number.
-  void submit(std::function<void()> task) { workers_->submit(std::move(task), 0); }
+  /// Runs a request that waits for the disk, and that holds `bytes` until it ends. Exactly one of
+  /// `refuse` and the result of `task` is called: `refuse` if the task throws or the disk hangs.
+  /// The task may be running even then.
+  using Finish = std::function<void()>;
+  using Refuse = std::function<void(const Error&)>;
+  void submit(std::size_t bytes, std::function<Finish()> task, Refuse refuse);
+  /// Whether requests hold so much that each caller should await its own before it sends more.
+  [[nodiscard]] bool is_crowded() const { return held_bytes_ > kCrowdedBytes; }
+  /// Throws `unavailable` while the disk has kept a queue waiting for seconds.
+  void check_not_hung() const;
   /// Drops the tasks that have not started, and waits for the rest. No more may come.
-  void stop() { workers_.reset(); }
+  void stop();
 
   /// From now on the disk takes no slabs, until `try_again` finds it well. Returns the problem.
   std::string note_problem(std::string_view action, int number);
@@ -57,12 +68,19 @@ class SpillDisk {
 
   /// Strays are pages that the disk would not take, and that wait in RAM.
   void count_strays(std::int64_t pages) { strays_ += pages; }
+  [[nodiscard]] bool has_strays() const { return strays_ != 0; }
   [[nodiscard]] bool has_room_for_strays() const { return strays_ < kMostStrays; }
 
  private:
   static constexpr std::size_t kQueues = 8;
   static constexpr std::int64_t kMostStrays = 4_MiB / codec::kBlockBytes;
 
+  static constexpr std::size_t kCrowdedBytes = 24_MiB;
+
+  [[nodiscard]] std::optional<Error> hang() const;
+  void refuse_if_hung();
+  /// Nothing if that request has been refused.
+  std::optional<Refuse> take_request(std::uint64_t number);
   void lock_folder();
   void choose_ways();
   [[nodiscard]] int open_nameless() const;
@@ -77,16 +95,21 @@ class SpillDisk {
   bool has_rings_ = true;
   bool sets_room_aside_ = true;
   std::atomic<std::int64_t> strays_{0};
+  std::atomic<std::size_t> held_bytes_{0};
   std::array<DiskQueue, kQueues> queues_;
 
   mutable std::mutex mutex_;  // Guards this group.
   std::condition_variable freed_;
   std::vector<DiskQueue*> free_queues_;
+  std::map<DiskQueue*, Clock::time_point> taken_at_;
+  std::map<std::uint64_t, Refuse> requests_;  // Unanswered, by number.
+  std::uint64_t latest_request_ = 0;
   std::string problem_;
   /// The size of the file that was refused last.
   std::uint64_t refused_bytes_ = 0;
 
   std::optional<Workers> workers_{std::in_place, "farspan-disk", kQueues, SIZE_MAX};
+  control::Routine watch_{"farspan-watch", "watch the spill disk"};
 };
 
 }  // namespace farspan::node

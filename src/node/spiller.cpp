@@ -58,7 +58,7 @@ bool Spiller::round() {
 
 void Spiller::nurse_disk(const Candidates& spilled) {
   const Clock::time_point now = Clock::now();
-  if (slabs_.disk()->problem().empty()) {
+  if (slabs_.disk()->problem().empty() && !slabs_.disk()->has_strays()) {
     next_try_ = now + kDiskRetryPause;
   } else if (now >= next_try_) {
     for (const Candidate& each : spilled) each.slab->flush_strays();

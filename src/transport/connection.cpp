@@ -15,7 +15,6 @@ using protocol::Type;
 /// while the rest are being made.
 constexpr std::size_t kBatchBytes = 64_KiB;
 constexpr std::size_t kMaxReadBytes = 256_KiB;
-constexpr std::size_t kMaxOwedBytes = 4_MiB;
 
 /// Polling a socket contends for its lock with the sender, which pays only for small requests.
 constexpr std::uint16_t kSmallBlocks = 2;

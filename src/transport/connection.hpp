@@ -70,8 +70,9 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
   /// Passes a descriptor to the peer with the reply. Unix sockets only.
   void reply_with_descriptor(const protocol::Header& request, Bytes payload, SharedFile file);
   /// `bytes` is the memory that the request takes until it is answered. While that adds up to
-  /// several MiB, no more requests are read.
+  /// kMaxOwedBytes, no more requests are read.
   [[nodiscard]] Deferred defer(const protocol::Header& request, std::size_t bytes = 0);
+  static constexpr std::size_t kMaxOwedBytes = 4_MiB;
 
  private:
   /// Something that goes out at `position` in the stream of `output_`.

@@ -382,6 +382,86 @@ TEST(Spill, ARegionWithCopiesGoesOnWithoutADiskThatFails) {
   EXPECT_TRUE(same(read_all(region), data));
 }
 
+TEST(Spill, RepairGivesUpADiskThatFailsForAnotherNode) {
+  const SpillFolder folder;
+  Cluster cluster(2);
+  Pool pool = connect_one_sided(cluster);
+  pool.create("r", 14_MiB, {.redundancy = "2x"}).close();
+  std::vector<std::string> flags = folder.flags();
+  flags.insert(flags.end(), {"--repair-rate", "4MiB"});
+  const pid_t node = cluster.node(cluster.add_node(1_MiB, "127.0.0.1:0", flags)).pid();
+  std::jthread drain([&] { EXPECT_NO_THROW(pool.drain(cluster.address(1), {.deadline = 60s})); });
+  ASSERT_TRUE(eventually([&] { return !folder.files(node).empty(); }));
+  limit_files(node, 64_KiB);
+  cluster.add_node(64_MiB);
+  drain.join();
+  EXPECT_THAT(pool.list().at(0).nodes,
+              testing::UnorderedElementsAre(cluster.address(0), cluster.address(3)));
+}
+
+/// One slab of one group, with no node around it.
+class SpillOfOneSlab : public ::testing::Test {
+ protected:
+  static constexpr std::uint32_t kBlocks = 128;
+
+  static Bytes stamped(unsigned char value, std::uint64_t counter) {
+    Bytes stored(codec::kStoredBlockBytes, std::byte{value});
+    codec::Trailer trailer;
+    codec::stamp(stored.data() + sizeof trailer, {.region = 7}, {1, counter}, {&trailer, 1});
+    std::memcpy(stored.data(), &trailer, sizeof trailer);
+    return stored;
+  }
+
+  Bytes first_block() {
+    Bytes stored(codec::kStoredBlockBytes);
+    return slab.read(0, 1, node::Slab::Part::all_verified, stored.data()) ? stored : Bytes();
+  }
+
+  SpillFolder folder;
+  node::SpillDisk disk{resolve(NodeSettings{{.memory = kSpillMemory, .spill = folder.path()}})};
+  node::Slab slab{{.region = 7, .epoch = 1, .slab = 1, .blocks = kBlocks},
+                  node::Slab::Start::unwritten,
+                  node::Slab::Tier::ram,
+                  {.numa_node = {}, .disk = &disk},
+                  [](std::uint64_t /*to_come*/) {}};
+};
+
+TEST_F(SpillOfOneSlab, AMoveThatFailsLeavesItWhereItWas) {
+  slab.write(1, 0, 1, stamped('a', 1).data());
+  const auto refuse = [] { throw Error(ErrorCode::system, "refused"); };
+  EXPECT_ERROR(system, "refused", slab.spill(refuse));
+  EXPECT_FALSE(slab.is_spilled());
+  ASSERT_TRUE(slab.spill([] {}));
+  EXPECT_ERROR(system, "refused", slab.bring_back(refuse));
+  EXPECT_TRUE(slab.is_spilled());
+  EXPECT_EQ(first_block(), stamped('a', 1));
+}
+
+TEST_F(SpillOfOneSlab, LockedMemoryIsGivenUpToo) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("farspan-slab") == std::string::npos) continue;
+    ASSERT_EQ(syscall(SYS_mlock, std::stoull(line, nullptr, 16), kBlock), 0);
+  }
+  ASSERT_TRUE(slab.spill([] {}));
+  EXPECT_EQ(slab_memory(getpid()), 0);
+}
+
+TEST_F(SpillOfOneSlab, LostTrailersDoNotLetAnOlderRepairUndoAWrite) {
+  ASSERT_TRUE(slab.spill([] {}));
+  const auto install = [&](const Bytes& stored) {
+    codec::Trailer trailer;
+    std::memcpy(&trailer, stored.data(), sizeof trailer);
+    return slab.install(1, 0, {&trailer, 1}, stored.data() + sizeof trailer);
+  };
+  slab.write(1, 0, 1, stamped('b', 2).data());
+  flip_in_file(folder.files(getpid()).at(0), 40 * sizeof(codec::Trailer));
+  EXPECT_FALSE(install(stamped('a', 1)));
+  EXPECT_EQ(first_block(), Bytes());
+  EXPECT_TRUE(install(stamped('b', 2)));
+  EXPECT_EQ(first_block(), stamped('b', 2));
+}
+
 TEST(Spill, AFolderThatIsOfNoUseIsRefused) {
   const SpillFolder folder;
   const auto serve_in = [](const std::string& path) {
@@ -457,9 +537,22 @@ TEST(Spill, FallbacksAreReportedAndAHungDiskHoldsUpNoOtherSlab) {
   EXPECT_EQ(poll(&hung, 1, 10'000), 1);
   EXPECT_NO_THROW(in_ram.write(0, data).wait());
   EXPECT_NO_THROW(EXPECT_TRUE(same(read_range(in_ram, 0, data.size()), data)));
+  // Replies from RAM keep the connection from seeming silent.
+  for (const auto end = Clock::now() + 30s; !stuck.wait_for(100ms) && Clock::now() < end;)
+    read_range(in_ram, 0, 1);
+  EXPECT_TRUE(stuck.ready());
+  EXPECT_ERROR(unavailable, "has not answered", stuck.wait());
+  EXPECT_ERROR(unavailable, "has not answered", region.write(0, data).wait());
+  EXPECT_ERROR(unavailable, "has not answered", region.close());
+  in_ram.close();
+  for (int i = 0; i < 6; ++i)
+    EXPECT_ERROR(unavailable, "has not answered", pool.open("r", kForWriting));
+  EXPECT_NO_THROW(pool.open("in-ram", kForWriting).close());
   hang.reset();
-  stuck.wait();
-  EXPECT_TRUE(same(got, slice(data, 0, got.size())));
+  EXPECT_TRUE(eventually([&] {
+    return !throws(ErrorCode::unavailable, "",
+                   [&] { EXPECT_TRUE(same(read_all(pool.open("r")), data)); });
+  }));
 }
 
 }  // namespace

@@ -182,7 +182,8 @@ void Cache::retire(Page page) {
   if (entry.is_shown) hide(page, entry);
   const bool steps_down = tiers_ && entry.is_filled && !entry.is_stale && !entry.unused;
   const Conveyor::Ticket ticket = steps_down ? tiers_->step_down(page, frame(entry.slot)) : 0;
-  ticket == 0 ? free_.push_back(entry.slot) : retiring_.push_back({entry.slot, ticket});
+  if (ticket == 0) free_.push_back(entry.slot);
+  if (ticket != 0) retiring_.emplace_back(entry.slot, ticket);
   if (entry.unused) unused_.erase(*entry.unused);
   eviction_.forget(entry.slot);
   entries_.erase(page);

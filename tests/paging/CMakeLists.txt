@@ -9,3 +9,6 @@ add_dependencies(paging_test farspan_command)
 
 add_executable(tiers_probe tiers_probe.cpp)
 target_link_libraries(tiers_probe PRIVATE farspan_api)
+
+# tests/run builds it for itself. This lets clang-tidy see it.
+add_executable(habits EXCLUDE_FROM_ALL ../run/habits.cpp)

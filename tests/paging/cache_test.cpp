@@ -37,6 +37,7 @@ TEST_P(Paging, ThreadsThatPinReadAndWriteAtRandomAgreeWithAByteArray) {
     if (has_tier) options.tiers = {{"host", 1_MiB}};
     Cache cache = region.cache(options);
     std::vector<std::jthread> threads;
+    threads.reserve(kThreads);
     for (unsigned own = 0; own < kThreads; ++own) {
       threads.emplace_back([&, own] {
         std::mt19937_64 random(own);

@@ -68,6 +68,7 @@ TEST_P(Paging, ThreadsThatUseAMappingAtRandomAgreeWithAnArrayWithinTheBudget) {
   std::iota(model.begin(), model.end(), 0);
   Mapping mapping = region.map(4_MiB);
   std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
   for (unsigned own = 0; own < kThreads; ++own) {
     // Each has every third word, so they meet on all pages.
     threads.emplace_back([&, own] {

@@ -127,8 +127,8 @@ Score score(const std::vector<Page>& order) {
 TEST(Prefetch, LearnsStridesInEitherDirectionAndRunsAtAStride) {
   for (const auto& [stride, run] :
        {std::pair{1, 1}, {-1, 1}, {7, 1}, {-300, 1}, {64, 16}, {-40, 4}}) {
-    std::vector<Page> order;
-    for (int i = 0; i < 8000; ++i) order.push_back(5'000'000 + i / run * stride + i % run);
+    std::vector<Page> order(8000);
+    for (int i = 0; i < 8000; ++i) order[i] = 5'000'000 + i / run * stride + i % run;
     const Score outcome = score(order);
     EXPECT_LE(outcome.misses, 12U) << stride;
     EXPECT_LE(outcome.in_vain, 200U) << stride;

@@ -57,12 +57,13 @@ Function* next(std::atomic<Function*>& known, const char* name) {
   return known;
 }
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FARSPAN_NEXT(name, Type)                        \
   [] {                                                  \
     static std::atomic<std::add_pointer_t<Type>> known; \
     return next(known, name);                           \
   }()
+// NOLINTEND(bugprone-macro-parentheses)
 
 HeapCalls* heap_of(const void* data) {
   const std::size_t count = heap_count.load(std::memory_order_acquire);
@@ -90,9 +91,8 @@ void start_heap() {
   const std::size_t count = heap_count;
   if (start == nullptr || count == heaps.size()) {
     say("farspan: large allocations will fail: ");
-    say(start == nullptr
-            ? dlerror()
-            : "the process was forked too many times over");  // NOLINT(concurrency-mt-unsafe)
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the text for each thread.
+    say(start == nullptr ? dlerror() : "the process was forked too many times over");
     say("\n");
   } else if (start(settings.data(), &heaps[count])) {
     heap_count = count + 1;

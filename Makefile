@@ -17,6 +17,11 @@ export UBSAN_OPTIONS ?= exitcode=66:print_stacktrace=1
 export CMAKE_ARGS := -DFARSPAN_WERROR=$(if $(STRICT),ON,OFF)
 CONFIGURE := cmake --log-level=WARNING $(CMAKE_ARGS) --preset
 BUILD := cmake --build
+# Under a lock, since another make may be at it: see `variants`.
+variant = mkdir -p build-$(1) && flock build-$(1) sh -c '$(CONFIGURE) $(1) $(2) && $(BUILD) build-$(1) $(3)'
+BUILD_ASAN := $(call variant,asan)
+BUILD_TSAN := $(call variant,tsan)
+BUILD_FUZZ := $(call variant,fuzz,-DFARSPAN_WERROR=OFF,--target fuzz-readers)
 RUN_TESTS := scripts/run-tests $(if $(STRICT),--may-skip gpu)
 PYTEST := -m pytest --quiet $(if $(STRICT),--may-skip gpu)
 TORCH := build/venv/torch/bin/python
@@ -32,7 +37,7 @@ export PIP_ROOT_USER_ACTION := ignore
 .PHONY: build demo test test-all test-asan test-tsan test-no-cuda test-model test-bench lint \
         format bench gpu-bundle install clean help configure everything peers python wheel \
         test-cpp test-python test-torch test-wheel bench-torch test-faults bench-reliability \
-        test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run test-nbdkit
+        test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run variants test-nbdkit
 
 build: configure ## Build build/bin/farspan and the library, and nbdkit's plug-in if it can
 	$(BUILD) build --target farspan_command farspan farspan_nbdkit
@@ -57,26 +62,24 @@ test-cpp: everything ##   the tests of the library and command (ARGS="-L cli" go
 test-python: python everything ##   the package, and topo, plan and doctor (ARGS=... goes to pytest)
 	.venv/bin/python $(PYTEST) tests/python tests/machine $(ARGS)
 
-test-all: test-asan test-tsan test-fuzz test-no-cuda test-nbdkit test-guest test-kubernetes
-test-all: test-run test-model test-torch test-wheel test-bench ## Run these:
+# Those that need `variants` come late, so that it can run beside the others.
+test-all: test-guest test-nbdkit test-run test-kubernetes test-wheel test-model test-torch
+test-all: test-asan test-tsan test-fuzz test-no-cuda test-bench ## Run these:
 
 test-asan: python ##   the tests under the address and undefined-behaviour sanitizers
 	@scripts/install-packages build test
-	$(CONFIGURE) asan
-	$(BUILD) build-asan
+	$(BUILD_ASAN)
 	$(RUN_TESTS) build-asan $(ARGS)
 	.venv/bin/python $(PYTEST) tests/machine --build build-asan
 
 test-tsan: ##   the tests under the thread sanitizer
 	@scripts/install-packages build test
-	$(CONFIGURE) tsan
-	$(BUILD) build-tsan
+	$(BUILD_TSAN)
 	$(FIXED_ADDRESSES) $(RUN_TESTS) build-tsan $(ARGS)
 
 test-fuzz: ##   libFuzzer on the readers of users' files (ARGS="-seed=0 -runs=-1" goes on and on)
 	@scripts/install-packages build test fuzz
-	$(CONFIGURE) fuzz -DFARSPAN_WERROR=OFF
-	$(BUILD) build-fuzz --target fuzz-readers
+	$(BUILD_FUZZ)
 	rm -rf build-fuzz/corpus
 	PYTHONPATH=tests/support python3 -B tests/fuzz/seed.py build-fuzz/corpus
 	cd build-fuzz && $(FIXED_ADDRESSES) bin/fuzz-readers -seed=1 -runs=15000 -timeout=30 -reload=0 \
@@ -181,6 +184,13 @@ everything:
 	@scripts/install-packages build test
 	$(CONFIGURE) release -DFARSPAN_TESTS=ON
 	$(BUILD) build
+
+# CI runs this beside the tests, which leave the cores idle half the time.
+variants:
+	@scripts/install-packages build test fuzz
+	$(BUILD_ASAN)
+	$(BUILD_TSAN)
+	$(BUILD_FUZZ)
 
 peers:
 	@scripts/install-packages build test bench

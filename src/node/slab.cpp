@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -428,8 +429,8 @@ bool Slab::punch(std::size_t from, std::size_t to) {
   from = round_up(from, page);
   if (to != memory_.size()) to -= to % page;
   if (from >= to) return true;
-  // The program that hosts this node may have locked all its memory.
-  munlock(memory_.data() + from, to - from);
+  // The program that hosts this node may have locked all its memory. Sanitizers ignore libc's call.
+  syscall(SYS_munlock, memory_.data() + from, to - from);
   if (madvise(memory_.data() + from, to - from, MADV_REMOVE) == 0) return true;
   log::warning("cannot give back {} of a slab: {}", format_size(to - from), errno_text());
   // Windows must not go on showing it.

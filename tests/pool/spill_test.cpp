@@ -390,7 +390,9 @@ TEST(Spill, RepairGivesUpADiskThatFailsForAnotherNode) {
   std::vector<std::string> flags = folder.flags();
   flags.insert(flags.end(), {"--repair-rate", "4MiB"});
   const pid_t node = cluster.node(cluster.add_node(1_MiB, "127.0.0.1:0", flags)).pid();
-  std::jthread drain([&] { EXPECT_NO_THROW(pool.drain(cluster.address(1), {.deadline = 60s})); });
+  std::jthread drain([&pool, leaving = cluster.address(1)] {
+    EXPECT_NO_THROW(pool.drain(leaving, {.deadline = 60s}));
+  });
   ASSERT_TRUE(eventually([&] { return !folder.files(node).empty(); }));
   limit_files(node, 64_KiB);
   cluster.add_node(64_MiB);

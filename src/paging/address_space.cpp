@@ -111,7 +111,17 @@ void AddressSpace::remember(Page page, const std::byte* bytes) {
   if (access_ == Access::write) digests_[page] = digest(bytes);
 }
 
+/// This thread must not touch a page that the program has dropped, since it would wait for itself.
+bool AddressSpace::is_in_memory(Extent extent) const {
+  std::vector<unsigned char> states(extent.size());
+  return mincore(memory(extent).data(), memory(extent).size(), states.data()) == 0 &&
+         std::all_of(states.begin(), states.end(),
+                     [](unsigned char state) { return (state & 1U) != 0; });
+}
+
 void AddressSpace::open_for_writing(Extent extent) {
+  if (access_ == Access::write && extent.size() != 1 && !is_in_memory(extent))
+    extent.end = extent.first + 1;
   // A page that is opened alone is sure to be written to.
   if (extent.size() != 1) {
     for (const Extent& clean : table_.find(extent, Table::kPresent, Table::kDirty)) {
@@ -127,9 +137,11 @@ void AddressSpace::close_for_writing(Extent extent, Extents& changed) {
   userfault_.protect(memory(extent));
   note_protection(extent, 0, Table::kDirty);
   Extents own;
+  const bool are_all_there = digests_.empty() || is_in_memory(extent);
   for (Page page = extent.first; page < extent.end; ++page) {
     const auto known = digests_.extract(page);
-    if (!known || known.mapped() != digest(data() + page * page_bytes_)) append(own, page);
+    const bool can_compare = known && (are_all_there || is_in_memory({page, page + 1}));
+    if (!can_compare || known.mapped() != digest(data() + page * page_bytes_)) append(own, page);
   }
   for (const Extent& run : own) table_.change(run, Table::kWriting, 0);
   changed.insert(changed.end(), own.begin(), own.end());
@@ -181,9 +193,7 @@ bool AddressSpace::move_out(Extent span, std::byte* to) {
 }
 
 bool AddressSpace::has_vanished(Page page, Clock::time_point fault_seen_at) {
-  unsigned char is_there = 1;
-  mincore(data() + page * page_bytes_, page_bytes_, &is_there);
-  if ((is_there & 1U) != 0) return false;
+  if (is_in_memory({page, page + 1})) return false;
   // It may only be swapped out, with a late report of an old fault. A wake-up withdraws those, so
   // one that is seen after it is new.
   if (woken_.size() >= kMostWoken) woken_.erase(woken_.begin());

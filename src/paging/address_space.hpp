@@ -59,6 +59,7 @@ class AddressSpace {
 
  private:
   [[nodiscard]] std::uint64_t digest(const std::byte* page) const;
+  [[nodiscard]] bool is_in_memory(Extent extent) const;
   void remember(Page page, const std::byte* bytes);
   void prepare(Buffer range) const;
   void note_protection(Extent extent, PageTable::Flags set, PageTable::Flags clear);

@@ -290,6 +290,9 @@ TEST_P(PagingOnTcp, PagesThatTheProgramDropsAreFetchedAgain) {
   EXPECT_TRUE(scan(mapping));
   ASSERT_EQ(madvise(mapping.data(), mapping.size(), MADV_DONTNEED), 0);
   EXPECT_TRUE(scan(mapping));
+  ASSERT_EQ(madvise(mapping.data() + 41 * kBlock, 3 * kBlock, MADV_DONTNEED), 0);
+  for (std::uint64_t at = 0; at < mapping.size(); at += kBlock) poke(mapping, at, at / 8);
+  EXPECT_TRUE(scan(mapping));
 }
 
 TEST_P(PagingOnTcp, AnonymousMemoryTakesThePoolOnlyAsItIsEvictedAndEndsAsSigbusWhenThatIsFull) {

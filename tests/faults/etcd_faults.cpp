@@ -7,14 +7,14 @@ namespace farspan::faults {
 namespace {
 
 std::size_t announce(Stage& stage, std::string_view what) {
-  const std::size_t leader = stage.etcd.leader();
+  const std::size_t leader = stage.etcd->leader();
   stage.board.election.begin();
-  say(fmt::format("  etcd's leader {} {}", stage.etcd.url(leader), what));
+  say(fmt::format("  etcd's leader {} {}", stage.etcd->url(leader), what));
   return leader;
 }
 
 void await_successor(Round& round) {
-  say(fmt::format("  {} leads etcd", round.stage.etcd.url(round.stage.etcd.leader())));
+  say(fmt::format("  {} leads etcd", round.stage.etcd->url(round.stage.etcd->leader())));
   // Any node may have missed heartbeats.
   round.budget.suspect(Nodes::all());
 }
@@ -22,10 +22,10 @@ void await_successor(Round& round) {
 unsigned kill_leader_with(Round& round, const NodeList& victims) {
   Stage& stage = round.stage;
   const std::size_t leader = announce(stage, "is killed");
-  stage.etcd.member(leader).kill();
+  stage.etcd->member(leader).kill();
   for (const unsigned node : victims) kill(stage, node);
   await_successor(round);
-  stage.etcd.restart(leader);
+  stage.etcd->restart(leader);
   for (const unsigned node : victims) restart(stage, node);
   return 1 + victims.size();
 }
@@ -42,11 +42,11 @@ unsigned kill_leader_and_node(Round& round) {
 unsigned freeze_leader(Round& round) {
   Stage& stage = round.stage;
   const std::size_t leader = announce(stage, "freezes");
-  stage.etcd.member(leader).freeze();
+  stage.etcd->member(leader).freeze();
   await_successor(round);
   stage.pause(draw_silence(round));
   say("  the old leader resumes");
-  stage.etcd.member(leader).resume();
+  stage.etcd->member(leader).resume();
   round.budget.suspect(Nodes::all());
   return 1;
 }

@@ -1,5 +1,4 @@
 #include <fmt/core.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -34,8 +33,6 @@ CLI::App* add_worker(CLI::App& app, const std::string& role, WorkerOptions& opti
 }
 
 int work(bool writes, const WorkerOptions& options) {
-  // In the emulator the workers could otherwise starve the nodes.
-  if (is_over_rdma()) setpriority(PRIO_PROCESS, 0, 10);
   log::set_level(log::Level::info);
   say(fmt::format("number {} starts as process {}", options.number, getpid()));
   const SharedBoard board(options.board);

@@ -13,7 +13,7 @@ inline constexpr const char* kClientHost = "10.0.0.1";
 inline constexpr const char* kEtcdHost = "10.0.0.2";
 
 /// Whether it runs under tests/guest/with-rdma, and so over RDMA. The guest then takes the place of
-/// the namespaces, and being slow, it gets one member of etcd.
+/// the namespaces, and being slow, it has the built-in catalog.
 bool is_over_rdma();
 
 /// Replaces this process by `command`, in new network and mount namespaces, and in a new user

@@ -17,6 +17,15 @@ Nodes::Nodes(Board& board, std::string server, std::string etcd_urls, std::files
       server_(std::move(server)),
       etcd_urls_(std::move(etcd_urls)),
       logs_(std::move(logs)) {
+  if (etcd_urls_.empty()) {
+    const std::string lease = in_milliseconds(board_.timing.lease());
+    catalog_ = std::make_unique<Child>(
+        logs_, "node-catalog",
+        std::vector<std::string>{server_, "serve", "--insecure", "--listen", catalog_address(),
+                                 "--memory", "1MiB", "--spin", "0s", "--rdma-devices", "off",
+                                 "--node-timeout", lease, "--lease-timeout", lease});
+    catalog_->read_line();
+  }
   for (const unsigned node : all()) {
     hosts_.emplace_back(node, is_over_rdma() || node >= kNodes - kNearNodes);
     start(node);
@@ -36,7 +45,7 @@ void Nodes::start(unsigned node) {
     command.insert(command.end(), {flag, value});
   };
   set("--listen", address(node));
-  set("--etcd", etcd_urls_);
+  catalog_ ? set("--join", catalog_address()) : set("--etcd", etcd_urls_);
   set("--zone", name);
   if (node < kSteadyNodes) set("--labels", kSteadyLabel);
   set("--memory", "64MiB");
@@ -61,6 +70,7 @@ void Nodes::start(unsigned node) {
 }
 
 void Nodes::check() {
+  if (catalog_) catalog_->check(board_);
   for (const auto& child : processes_) child->check(board_);
 }
 

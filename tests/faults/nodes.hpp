@@ -16,9 +16,10 @@ using NodeList = std::vector<unsigned>;
 /// The `farspan serve` processes, each with a host and an address that it keeps through restarts.
 class Nodes {
  public:
-  /// Starts them all. `server` is the program.
+  /// Starts them all. `server` is the program. Without etcd, one more node hosts the catalog.
   Nodes(Board& board, std::string server, std::string etcd_urls, std::filesystem::path logs);
 
+  static std::string catalog_address() { return std::string(kEtcdHost) + ":7411"; }
   static NodeList all() { return between(0, kNodes); }
   /// Those that may lose their memory.
   static NodeList mortal() { return between(kSteadyNodes, kNodes); }
@@ -44,6 +45,7 @@ class Nodes {
   const std::string server_, etcd_urls_;
   const std::filesystem::path logs_;
   std::vector<Host> hosts_;
+  std::unique_ptr<Child> catalog_;
   std::array<std::unique_ptr<Child>, kNodes> processes_;
 };
 

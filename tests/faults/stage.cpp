@@ -1,7 +1,6 @@
 #include "faults/stage.hpp"
 
 #include <fmt/core.h>
-#include <sys/resource.h>
 
 #include <thread>
 
@@ -26,28 +25,18 @@ std::uint64_t needed_bytes() {
   return blocks * codec::kStoredBlockBytes;
 }
 
-/// Nodes give etcd a few seconds whatever the slowdown. In the emulator it needs a processor to
-/// itself for that, so it starts with a high priority.
-test::Etcd start_etcd() {
-  struct Favour {
-    const int before = getpriority(PRIO_PROCESS, 0);
-    Favour() { setpriority(PRIO_PROCESS, 0, is_over_rdma() ? -15 : before); }
-    ~Favour() { setpriority(PRIO_PROCESS, 0, before); }
-  } const favour;
-  return test::Etcd({.members = is_over_rdma() ? 1 : 3, .host = kEtcdHost});
-}
-
 }  // namespace
 
 Stage::Stage(const SharedBoard& shared, const std::string& server,
              const std::filesystem::path& logs)
     : board(*shared),
-      etcd(start_etcd()),
-      nodes(board, server, etcd.urls(), logs),
+      etcd(is_over_rdma() ? nullptr : new test::Etcd({.members = 3, .host = kEtcdHost})),
+      nodes(board, server, etcd ? etcd->urls() : "", logs),
       crew(shared, nodes, logs),
       pool(connect_to(nodes.url(0), board.timing, Transport::automatic)) {}
 
 void Stage::open() {
+  if (!etcd) pool.drain(Nodes::catalog_address());
   settle();
   for (unsigned region = 0; region < kRegions.size(); ++region) {
     const Board::Watch watch(board, Call::other);

@@ -50,7 +50,8 @@ class Stage {
   bool is_settled();
 
   Board& board;
-  test::Etcd etcd;
+  /// The emulator is too slow for it, and has a node for the catalog instead.
+  std::unique_ptr<test::Etcd> etcd;
   Nodes nodes;
   Crew crew;
   Pool pool;

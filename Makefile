@@ -28,6 +28,8 @@ TORCH := build/venv/torch/bin/python
 PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include python src -type f)
 # The thread sanitizer of GCC 12 and older aborts where the kernel randomises addresses widely.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+# These take minutes there, and run the same threads as others that are kept.
+SLOW_UNDER_TSAN := RandomOperations(On|With).*/shm|EverySearch|DemoCommand|WithoutFencing
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PIP_ROOT_USER_ACTION := ignore
@@ -72,10 +74,10 @@ test-asan: python ##   the tests under the address and undefined-behaviour sanit
 	$(RUN_TESTS) build-asan $(ARGS)
 	.venv/bin/python $(PYTEST) tests/machine --build build-asan
 
-test-tsan: ##   the tests under the thread sanitizer
+test-tsan: ##   most tests under the thread sanitizer (ARGS="-R ." for all)
 	@scripts/install-packages build test
 	$(BUILD_TSAN)
-	$(FIXED_ADDRESSES) $(RUN_TESTS) build-tsan $(ARGS)
+	$(FIXED_ADDRESSES) $(RUN_TESTS) build-tsan $(or $(ARGS),-E '$(SLOW_UNDER_TSAN)')
 
 test-fuzz: ##   libFuzzer on the readers of users' files (ARGS="-seed=0 -runs=-1" goes on and on)
 	@scripts/install-packages build test fuzz

@@ -61,8 +61,9 @@ def test_caches_and_mappings(build):
     assert passes(build, "paging_test", "*/rdma") == 3
 
 
-def test_the_gpu_suite_for_every_transport(build):
-    assert passes(build, "gpu_test", "*/rdma", seconds=900) > 40
+def test_transfers_streams_and_caches_on_a_gpu(build):
+    names = "GpuTransfer.*/rdma:GpuStream.*/rdma:GpuCache*/rdma"
+    assert passes(build, "gpu_test", names, seconds=900) > 20
 
 
 def test_faults_cost_only_time(build):

@@ -3,13 +3,11 @@
 
 #include <sched.h>
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
 #include <random>
 
 #include "base/fail.hpp"
 #include "paging/traces.hpp"
+#include "reliability/parts.hpp"
 #include "reliability/rig.hpp"
 
 namespace farspan::bench {
@@ -181,20 +179,16 @@ void count_waits(const Region& region, const Setup& setup) {
 }
 
 int run(int argc, char** argv) {
-  const std::vector<std::pair<std::string, void (*)(const Region&, const Setup&)>> parts{
-      {"scans", measure_scans}, {"faults", measure_faults}, {"traces", count_waits}};
-  std::vector<std::string> wanted;
-  bool is_smoke = false;
   bool is_unpinned = false;
   Setup setup;
   CLI::App app("Measures mappings and the cache over TCP, as Markdown tables");
-  app.add_option("PART", wanted, "By default all")->check(CLI::IsMember(parts));
-  app.add_flag("--smoke", is_smoke, "Small sizes: tests function, never speed");
   app.add_flag("--unpinned", is_unpinned,
                "Let the client's threads run on any core, the node's too");
-  app.add_option("--turns", setup.turns)->check(CLI::PositiveNumber)->capture_default_str();
+  Parts<Region, Setup> parts(
+      app, {{"scans", measure_scans}, {"faults", measure_faults}, {"traces", count_waits}},
+      setup.turns);
   CLI11_PARSE(app, argc, argv);
-  if (is_smoke) setup = {32_MiB, 4096, 1, 100};
+  if (parts.is_smoke()) setup = {32_MiB, 4096, 1, 100};
 
   cpu_set_t all;
   if (sched_getaffinity(0, sizeof all, &all) != 0) fail_errno("list the CPUs");
@@ -203,12 +197,7 @@ int run(int argc, char** argv) {
   Pool pool = rig.connect(Transport::tcp);
   make_region(pool, "data", setup.region_bytes, {});
   const Region region = pool.open("data", {.mode = Mode::write});
-  std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
-  for (const auto& [name, measure] : parts) {
-    if (!wanted.empty() && std::count(wanted.begin(), wanted.end(), name) == 0) continue;
-    measure(region, setup);
-    fmt::print("\n");
-  }
+  parts.measure(region, setup);
   return 0;
 }
 
@@ -216,10 +205,5 @@ int run(int argc, char** argv) {
 }  // namespace farspan::bench
 
 int main(int argc, char** argv) {
-  try {
-    return farspan::bench::run(argc, argv);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "bench-paging: %s\n", error.what());
-    return 1;
-  }
+  return farspan::bench::run_program(farspan::bench::run, argc, argv);
 }

@@ -149,16 +149,9 @@ TEST_P(EveryTransport, ANodeThatIsToldToStopHandsOverItsSlabsWhateverTheRepairRa
 }
 
 TEST(Shedding, MovesTheColdestSlabsWhileTheMachineIsShortOfMemory) {
-  const TemporaryFolder root;
-  std::filesystem::create_directories(root / "proc");
-  const auto set_available = [&](std::uint64_t bytes) {
-    std::ofstream(root / "next") << "MemTotal: 8000000 kB\nMemAvailable: " << bytes / 1_KiB
-                                 << " kB\n";
-    std::filesystem::rename(root / "next", root / "proc/meminfo");
-  };
-  set_available(1_GiB);
+  const MadeUpMemory machine;
   NodeSettings settings{{.memory = 64_MiB, .listen = "127.0.0.1:0", .headroom = 100_MiB}};
-  settings.system_root = root / "";
+  settings.system_root = machine.root();
   const node::Node lender(resolve(settings), node::Reach::pool);
   const std::string address = lender.self().address;
   Pool pool = connect(address);
@@ -175,13 +168,13 @@ TEST(Shedding, MovesTheColdestSlabsWhileTheMachineIsShortOfMemory) {
     for (const int hot : {0, 1, 3}) read_range(regions[hot], 0, 1);
   }
 
-  set_available(99_MiB);
+  machine.set_available(99_MiB);
   const auto has_moved = [&](int region) { return pool.list().at(region).nodes.at(0) != address; };
   ASSERT_TRUE(
       eventually([&] { return has_moved(0) || has_moved(1) || has_moved(2) || has_moved(3); }));
   EXPECT_TRUE(has_moved(2));
   EXPECT_TRUE(node_info(pool, address).under_pressure);
-  set_available(1_GiB);
+  machine.set_available(1_GiB);
   EXPECT_TRUE(eventually([&] { return !node_info(pool, address).under_pressure; }));
   for (const Region& region : regions) EXPECT_TRUE(same(read_all(region), data));
 }

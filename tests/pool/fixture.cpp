@@ -8,6 +8,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <random>
 
@@ -155,6 +156,17 @@ std::uint64_t slab_memory(pid_t node) {
     if (stat(path.c_str(), &facts) == 0) bytes += facts.st_blocks * 512;
   }
   return bytes;
+}
+
+MadeUpMemory::MadeUpMemory() {
+  std::filesystem::create_directories(root_ / "proc");
+  set_available(1_GiB);
+}
+
+void MadeUpMemory::set_available(std::uint64_t bytes) const {
+  std::ofstream(root_ / "next") << "MemTotal: 8000000 kB\nMemAvailable: " << bytes / 1_KiB
+                                << " kB\n";
+  std::filesystem::rename(root_ / "next", root_ / "proc/meminfo");
 }
 
 void tamper(pid_t node, const std::function<void(std::span<std::byte>)>& change) {

@@ -12,6 +12,7 @@
 
 #include "farspan/farspan.hpp"
 #include "support/cluster.hpp"
+#include "support/etcd.hpp"
 #include "support/expect_error.hpp"
 
 namespace farspan {
@@ -59,6 +60,17 @@ class Load {
 
 /// The memory that a process's slabs really take, according to the kernel.
 std::uint64_t slab_memory(pid_t node);
+
+/// A made-up /proc for NodeSettings::system_root. It starts with 1 GiB available.
+class MadeUpMemory {
+ public:
+  MadeUpMemory();
+  [[nodiscard]] std::string root() const { return root_ / ""; }
+  void set_available(std::uint64_t bytes) const;
+
+ private:
+  TemporaryFolder root_;
+};
 
 /// Lets `change` edit the first slab of a node behind its back: the blocks, then their trailers.
 void tamper(pid_t node, const std::function<void(std::span<std::byte>)>& change);

@@ -12,6 +12,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <future>
 #include <random>
 #include <set>
 
@@ -174,28 +175,21 @@ TEST_P(EveryTransport, Spill_AHotSlabDisplacesIdleOnesOnly) {
 }
 
 TEST_P(EveryTransport, Spill_SlabsMoveUnderLoadAsMemoryComesAndGoes) {
-  const TemporaryFolder root;
-  std::filesystem::create_directories(root / "proc");
-  const auto set_available = [&](std::uint64_t bytes) {
-    std::ofstream(root / "next") << "MemTotal: 8000000 kB\nMemAvailable: " << bytes / 1_KiB
-                                 << " kB\n";
-    std::filesystem::rename(root / "next", root / "proc/meminfo");
-  };
-  set_available(1_GiB);
+  const MadeUpMemory machine;
   const SpillFolder folder;
   NodeSettings settings{
       {.memory = 32_MiB, .listen = "127.0.0.1:0", .spill = folder.path(), .headroom = 100_MiB}};
   settings.rdma_devices = node_rdma_devices().value_or("off");
-  settings.system_root = root / "";
+  settings.system_root = machine.root();
   const node::Node lender(resolve(settings), node::Reach::pool);
   Pool pool = farspan::connect(lender.self().address, {.transport = GetParam(), .timeout = 60s});
   Region region = pool.create("r", 6_MiB + 100);
   Load load(region);
   for (int round = 0; round < 2; ++round) {
-    set_available(10_MiB);
+    machine.set_available(10_MiB);
     ASSERT_TRUE(eventually([&] { return slab_memory(getpid()) == 0; }));
     load.await_progress();
-    set_available(1_GiB);
+    machine.set_available(1_GiB);
     ASSERT_TRUE(eventually([&] { return folder.files(getpid()).empty(); }));
     load.await_progress();
   }
@@ -369,6 +363,28 @@ TEST_P(EveryTransport, ACompletedWriteSurvives_ASpillDiskThatFailsToWrite) {
   EXPECT_TRUE(same(read_all(region), model));
 }
 
+TEST(Spill, WritesThatRaceTheRetriesOfAFailingDiskAreNotUndone) {
+  const SpillFolder folder;
+  const Cluster cluster(1, kSpillMemory, folder.flags());
+  Pool pool = connect(cluster.url(), {.transport = Transport::tcp});
+  const Region in_ram = fill_ram(pool);
+  Region region = pool.create("r", 1_MiB);
+  const auto takes_slabs = [&] {
+    return !throws(ErrorCode::no_space, "", [&] { pool.create_scratch(1_MiB).close(); });
+  };
+  Load load(region);
+  for (int round = 0; round < 2; ++round) {
+    limit_files(cluster.node(0).pid(), 0);
+    load.await_progress();
+    EXPECT_FALSE(takes_slabs());
+    limit_files(cluster.node(0).pid(), RLIM_INFINITY);
+    EXPECT_TRUE(eventually(takes_slabs));
+  }
+  const Bytes model = load.finish();
+  EXPECT_TRUE(same(read_all(region), model));
+  EXPECT_EQ(only_node(pool).corrupt_reads, 0);
+}
+
 TEST(Spill, ARegionWithCopiesGoesOnWithoutADiskThatFails) {
   const SpillFolder folder;
   Cluster cluster(1);
@@ -437,6 +453,31 @@ TEST_F(SpillOfOneSlab, AMoveThatFailsLeavesItWhereItWas) {
   EXPECT_ERROR(system, "refused", slab.bring_back(refuse));
   EXPECT_TRUE(slab.is_spilled());
   EXPECT_EQ(first_block(), stamped('a', 1));
+}
+
+TEST_F(SpillOfOneSlab, AScanMakesItNoHotterThanItsBytes) {
+  for (std::uint32_t block = 0; block < kBlocks; ++block) slab.note_demand(block, 1);
+  EXPECT_LE(slab.demand(), kBlocks * kBlock + 32_KiB);
+  slab.forget_demand();
+  for (std::uint32_t block = kBlocks; block-- != 0;) slab.note_demand(block, 1);
+  EXPECT_GT(slab.demand(), 4 * kBlocks * kBlock);
+}
+
+TEST_F(SpillOfOneSlab, ItsDiskIsCrowdedWhileRequestsOfAllConnectionsHoldTooMuch) {
+  std::promise<void> gate;
+  std::atomic<int> ended = 0;
+  const auto task = [&, open = gate.get_future().share()]() -> node::SpillDisk::Finish {
+    open.wait();
+    return [&] { ++ended; };
+  };
+  for (int i = 0; i < 25; ++i) {
+    EXPECT_FALSE(disk.is_crowded());
+    disk.submit(1_MiB, task, [](const Error& error) { ADD_FAILURE() << error.what(); });
+  }
+  EXPECT_TRUE(disk.is_crowded());
+  gate.set_value();
+  EXPECT_TRUE(eventually([&] { return ended == 25 && !disk.is_crowded(); }));
+  disk.stop();
 }
 
 TEST_F(SpillOfOneSlab, LockedMemoryIsGivenUpToo) {

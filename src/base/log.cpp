@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -42,6 +43,11 @@ void write(Level level, std::string_view message) {
   spdlog::logger& output = logger();
   const std::lock_guard lock(output_mutex);
   output.log(kLevels.at(static_cast<std::size_t>(level)), message);
+}
+
+void say(std::string_view message) {
+  const std::string line = fmt::format("farspan: {}\n", message);
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.data(), line.size());
 }
 
 }  // namespace farspan::log

@@ -14,6 +14,8 @@ enum class Level { debug, info, warning, error, off };
 void set_level(Level level);
 bool enabled(Level level);
 void write(Level level, std::string_view message);
+/// At any level, and without the lock of stderr, which a thread that waits for a page may hold.
+void say(std::string_view message);
 
 template <class... Args>
 void debug(fmt::format_string<Args...> text, Args&&... args) {

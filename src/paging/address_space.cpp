@@ -27,6 +27,12 @@ bool map_over(Buffer range, int protection, int flags, int fd) {
 
 }  // namespace
 
+bool release(Buffer range) {
+  if (advise(range, MADV_DONTNEED)) return true;
+  syscall(SYS_munlock, range.data(), range.size());
+  return advise(range, MADV_DONTNEED);
+}
+
 AddressSpace::AddressSpace(const Userfault& userfault, std::uint64_t bytes, Access access,
                            bool moves)
     : userfault_(userfault),
@@ -73,15 +79,15 @@ void AddressSpace::copy_in(Extent extent, const std::byte* from, bool is_dirty) 
   if (done != to.size()) fail_errno("put a page in place", cause);
 }
 
-bool AddressSpace::move_in(Extent span, std::byte* from, bool is_dirty) {
-  const Buffer to = memory(span);
+bool AddressSpace::move_in(Extent extent, std::byte* from, bool is_dirty) {
+  const Buffer to = memory(extent);
   // The kernel cannot move and protect in one step, and a thread may write between the two.
   const bool compares = access_ != Access::read && (!is_dirty || access_ == Access::write);
   std::array<std::uint64_t, kSpanPages> before;
-  for (Page i = 0; compares && i < kSpanPages; ++i) before[i] = digest(from + i * page_bytes_);
+  for (Page i = 0; compares && i < extent.size(); ++i) before[i] = digest(from + i * page_bytes_);
   const std::size_t done = userfault_.move(to.data(), {from, to.size()});
-  const Extent moved{span.first, span.first + done / page_bytes_};
-  const bool is_whole = moved.end == span.end;
+  const Extent moved{extent.first, extent.first + done / page_bytes_};
+  const bool is_whole = moved.end == extent.end;
   table_.change(
       moved, Table::kPresent | (is_dirty ? Table::kDirty : 0) | (is_whole ? Table::kMoved : 0), 0);
   if (done != 0) {
@@ -89,7 +95,8 @@ bool AddressSpace::move_in(Extent span, std::byte* from, bool is_dirty) {
     // Readers need not wait for the comparison, and writers fault.
     userfault_.wake(memory(moved));
   }
-  for (Page page = moved.first; compares && page < moved.end; ++page) {
+  // Backwards: the end is still in the processor's cache, and the program needs the start next.
+  for (Page page = moved.end; compares && page-- != moved.first;) {
     const std::uint64_t known = before[page - moved.first];
     if (is_dirty) {
       digests_[page] = known;
@@ -98,7 +105,7 @@ bool AddressSpace::move_in(Extent span, std::byte* from, bool is_dirty) {
     }
   }
   if (is_whole) return true;
-  copy_in({moved.end, span.end}, from + done, is_dirty);
+  copy_in({moved.end, extent.end}, from + done, is_dirty);
   advise({from, to.size()}, MADV_DONTNEED);
   return false;
 }
@@ -173,23 +180,19 @@ void AddressSpace::drop(const Extents& extents) {
                        std::min(round_up(hull.end, kSpanPages), page_count_)};
     if (is_bare(spans.first, hull.first)) hull.first = spans.first;
     if (is_bare(hull.end, spans.end)) hull.end = spans.end;
-    const Buffer range = memory(hull);
-    if (advise(range, MADV_DONTNEED)) continue;
-    syscall(SYS_munlock, range.data(), range.size());
-    if (!advise(range, MADV_DONTNEED)) fail_errno("drop mapped pages");
+    if (!release(memory(hull))) fail_errno("drop mapped pages");
   }
 }
 
-bool AddressSpace::move_out(Extent span, std::byte* to) {
-  const Buffer from = memory(span);
-  if (userfault_.move(to, from) == from.size()) {
-    table_.change(span, 0, Table::kPresent | Table::kMoved);
-    woken_.erase(woken_.lower_bound(span.first), woken_.lower_bound(span.end));
-    return true;
-  }
-  advise({to, from.size()}, MADV_DONTNEED);
-  drop({span});
-  return false;
+bool AddressSpace::move_out(const Extents& extents, std::byte* to) {
+  std::size_t done = 0;
+  const bool are_moved = std::all_of(extents.begin(), extents.end(), [&](const Extent& extent) {
+    const Buffer from = memory(extent);
+    return userfault_.move(to + std::exchange(done, done + from.size()), from) == from.size();
+  });
+  if (!are_moved) advise({to, done}, MADV_DONTNEED);
+  drop(extents);
+  return are_moved;
 }
 
 bool AddressSpace::has_vanished(Page page, Clock::time_point fault_seen_at) {

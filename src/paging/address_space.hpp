@@ -8,6 +8,9 @@
 
 namespace farspan::paging {
 
+/// Gives the kernel back the memory of whole pages, locked ones too. Sets errno if it cannot.
+[[nodiscard]] bool release(Buffer range);
+
 /// A mapping's addresses. Each change to them is made in the kernel and in the table together.
 /// One thread at a time.
 class AddressSpace {
@@ -35,8 +38,8 @@ class AddressSpace {
 
   /// These put absent pages in place, and wake whoever waits for them.
   void copy_in(Extent extent, const std::byte* from, bool is_dirty);
-  /// One whole span. It leaves `from` unmapped, and returns false if it had to copy.
-  bool move_in(Extent span, std::byte* from, bool is_dirty);
+  /// At most a span's pages. It leaves `from` unmapped, and returns false if it had to copy.
+  bool move_in(Extent extent, std::byte* from, bool is_dirty);
 
   /// Marks present pages as dirty, and lets the writers on.
   void open_for_writing(Extent extent);
@@ -45,8 +48,8 @@ class AddressSpace {
 
   /// Drops the pages of these extents, which are not being written.
   void drop(const Extents& extents);
-  /// Likewise one span of kMoved pages, whose memory goes to `to`, where there is none.
-  bool move_out(Extent span, std::byte* to);
+  /// Likewise kMoved pages, whose memory goes to `to`, where there is none.
+  bool move_out(const Extents& extents, std::byte* to);
   /// Whether a page that the table has as present has been taken from the kernel by someone else.
   [[nodiscard]] bool has_vanished(Page page, Clock::time_point fault_seen_at);
 

@@ -9,22 +9,32 @@ namespace {
 /// One in this many replaces a lasting ghost that is still of use.
 constexpr std::uint64_t kLastingOdds = 32;
 
-std::uint32_t tag_of(Page page) { return static_cast<std::uint32_t>(page) + 1; }
+constexpr int kMostReturns = 3;
+
+/// Never 0.
+std::uint32_t tag_of(Page page) { return page % ((1U << 30U) - 1) + 1; }
 
 }  // namespace
 
-Eviction::Eviction(std::uint64_t capacity, std::uint64_t settled)
-    : most_settled_(settled),
+Eviction::Eviction(std::uint64_t capacity, std::uint64_t settled, Hits hits)
+    : hits_(hits),
+      most_settled_(settled),
+      most_settled_singly_(hits == Hits::seen ? settled : capacity - (capacity - settled) / 4),
       burst_(std::clamp<std::uint64_t>((capacity - settled) / 4, 1, 64)),
       haunts_(std::max<std::uint64_t>(capacity * kGhostBytes / sizeof(Haunt), 1)) {}
 
 void Eviction::admit(Slot slot, Page page, std::uint32_t weight, bool is_favoured) {
   if (slot >= entries_.size()) entries_.resize(slot + 1);
   const bool has_room = lines_[kSettled].weight + weight <= most_settled_;
-  const bool settles = came_back_soon(page) || has_room || is_favoured;
-  entries_[slot] = {
-      .page = page, .used_at = ++now_, .admitted_as = ++admissions_, .weight = weight};
-  settles ? settle(slot) : link(slot, kOnProbation);
+  const std::uint8_t returns = count_returns(page);
+  entries_[slot] = {.page = page,
+                    .used_at = ++now_,
+                    .admitted_as = ++admissions_,
+                    .weight = weight,
+                    .returns = returns,
+                    .laps_left = hits_ == Hits::unseen ? returns : std::uint8_t{0}};
+  link(slot, returns != 0 || has_room || is_favoured ? kSettled : kOnProbation);
+  trim_settled(weight == 1 ? most_settled_singly_ : most_settled_);
 }
 
 void Eviction::touch(Slot slot) {
@@ -33,7 +43,8 @@ void Eviction::touch(Slot slot) {
                        (admissions_ - entry.admitted_as >= burst_ && is_recent(entry.used_at));
   entry.used_at = ++now_;
   unlink(slot);
-  settles ? settle(slot) : link(slot, kOnProbation);
+  link(slot, settles ? kSettled : kOnProbation);
+  trim_settled(most_settled_singly_);
 }
 
 void Eviction::demote(Slot slot) {
@@ -50,6 +61,8 @@ void Eviction::demote(Slot slot) {
 void Eviction::forget(Slot slot) {
   if (!holds(slot)) return;
   unlink(slot);
+  // It may have been in use to the last.
+  if (hits_ == Hits::unseen) entries_[slot].used_at = now_;
   if (is_recent(entries_[slot].used_at)) remember(entries_[slot]);
 }
 
@@ -59,29 +72,35 @@ bool Eviction::is_recent(std::uint32_t used_at) const {
   return stalest == kNone || now_ - used_at < now_ - entries_[stalest].used_at;
 }
 
-bool Eviction::came_back_soon(Page page) {
+std::uint8_t Eviction::count_returns(Page page) {
   Haunt& haunt = haunts_[scatter(page) % haunts_.size()];
   for (Ghost* ghost : {&haunt.latest, &haunt.lasting}) {
-    if (ghost->tag == tag_of(page)) return is_recent(std::exchange(*ghost, {}).used_at);
+    if (ghost->tag != tag_of(page)) continue;
+    const Ghost known = std::exchange(*ghost, {});
+    return is_recent(known.used_at) ? std::min<int>(known.returns + 1, kMostReturns) : 0;
   }
-  return false;
+  return 0;
 }
 
 void Eviction::remember(const Entry& entry) {
   Haunt& haunt = haunts_[scatter(entry.page) % haunts_.size()];
-  const Ghost displaced = std::exchange(haunt.latest, {tag_of(entry.page), entry.used_at});
+  const Ghost displaced =
+      std::exchange(haunt.latest, {tag_of(entry.page), entry.returns, entry.used_at});
   const bool is_free = haunt.lasting.tag == 0 || !is_recent(haunt.lasting.used_at);
   if (displaced.tag != 0 && (is_free || scatter(now_) % kLastingOdds == 0)) {
     haunt.lasting = displaced;
   }
 }
 
-void Eviction::settle(Slot slot) {
-  link(slot, kSettled);
-  while (lines_[kSettled].weight > most_settled_) {
+void Eviction::trim_settled(std::uint64_t most) {
+  while (lines_[kSettled].weight > most) {
     const Slot stalest = lines_[kSettled].oldest;
+    Entry& entry = entries_[stalest];
     unlink(stalest);
-    link(stalest, kOnProbation);
+    link(stalest, entry.laps_left == 0 ? kOnProbation : kSettled);
+    if (entry.laps_left == 0) continue;
+    --entry.laps_left;
+    entry.used_at = now_;
   }
 }
 

@@ -20,16 +20,21 @@ constexpr std::uint64_t scatter(std::uint64_t value) {
 /// settled once it comes back sooner than the stalest settled page has. The rest are on probation,
 /// and go first. So a scan passes through probation, and a loop keeps hitting the settled pages.
 ///
+/// An owner that sees no hits knows only which pages come back, and how often. Each return in a row
+/// then earns a page another lap among the settled ones, up to three.
+///
 /// The owner numbers what it holds by slots, densely from 0. One thread at a time.
 class Eviction {
  public:
   using Slot = std::uint32_t;
+  enum class Hits { seen, unseen };
 
   /// What it takes for each page of its capacity, to remember those that have gone.
   static constexpr std::size_t kGhostBytes = 32;
 
-  /// Weights are in pages. Up to `settled` of `capacity` are settled.
-  Eviction(std::uint64_t capacity, std::uint64_t settled);
+  /// Weights are in pages. Up to `settled` of `capacity` are settled. Where hits are unseen, pages
+  /// that come back singly may also take three quarters of the rest, until a heavier one needs it.
+  Eviction(std::uint64_t capacity, std::uint64_t settled, Hits hits = Hits::seen);
 
   /// `page` is what the slot is recognised by when it comes back. One that `is_favoured` is settled
   /// at once.
@@ -69,13 +74,16 @@ class Eviction {
     std::uint32_t used_at = 0, admitted_as = 0;
     std::uint32_t weight = 0;
     Standing standing = kAbsent;
+    std::uint8_t returns = 0, laps_left = 0;
   };
   struct Line {
     Slot oldest = kNone, newest = kNone;
     std::uint64_t weight = 0;
   };
   struct Ghost {
-    std::uint32_t tag = 0, used_at = 0;
+    std::uint32_t tag : 30 = 0;
+    std::uint32_t returns : 2 = 0;
+    std::uint32_t used_at = 0;
   };
   /// The latest to leave, and one that is seldom replaced, by which a long loop is recognised.
   struct Haunt {
@@ -83,13 +91,15 @@ class Eviction {
   };
 
   [[nodiscard]] bool is_recent(std::uint32_t used_at) const;
-  [[nodiscard]] bool came_back_soon(Page page);
+  /// How many times in a row it has come back soon, this one included.
+  [[nodiscard]] std::uint8_t count_returns(Page page);
   void remember(const Entry& entry);
-  void settle(Slot slot);
+  void trim_settled(std::uint64_t most);
   void link(Slot slot, Standing standing);
   void unlink(Slot slot);
 
-  const std::uint64_t most_settled_;
+  const Hits hits_;
+  const std::uint64_t most_settled_, most_settled_singly_;
   /// Uses of a new page that lie within this many admissions are one use.
   const std::uint32_t burst_;
   std::uint32_t now_ = 0;

@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/system.hpp"
 
 namespace farspan::paging {
@@ -33,12 +34,6 @@ AddressSpace::Access access_of(bool writes, bool is_anonymous) {
   return writes ? AddressSpace::Access::write : AddressSpace::Access::read;
 }
 
-/// Not by the log: the thread that faulted may hold the lock of stderr.
-void say(const std::string& message) {
-  const std::string line = "farspan: " + message + "\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
-}
-
 }  // namespace
 
 FaultServer::FaultServer(const std::shared_ptr<client::Region>& region, const MapOptions& options,
@@ -53,10 +48,10 @@ FaultServer::FaultServer(const std::shared_ptr<client::Region>& region, const Ma
       space_(userfault_, bytes, access_of(writes_, is_anonymous), shares_.moves),
       landing_(userfault_, shares_.demand_bytes, shares_.ahead_bytes, shares_.moves),
       backing_(region, space_, bytes, is_anonymous),
-      residents_({space_, backing_, landing_, mailbox_, stats}, shares_.resident_bytes) {
+      residents_({space_, backing_, landing_, mailbox_, stats}, shares_.paged_bytes) {
   if (options.prefetch) prefetcher_.emplace(shares_.reach);
   if (region->atlas().has_rails())
-    enrolment_.emplace(region->shared_pool(), landing_.fixed(), Device());
+    enrolment_.emplace(region->shared_pool(), landing_.pin(), Device());
 }
 
 FaultServer::~FaultServer() {
@@ -94,8 +89,7 @@ FaultServer::Shares FaultServer::divide(const MapOptions& options, std::size_t l
                       std::min<std::uint64_t>(kHistoryPerPage * pages, 16_MiB))};
   const std::uint64_t tables =
       pages * Eviction::kGhostBytes + shares.reach.history * Replay::kEntryBytes;
-  shares.resident_bytes =
-      budget - shares.demand_bytes - shares.ahead_bytes * (shares.moves ? 2 : 1) - tables;
+  shares.paged_bytes = budget - tables;
   return shares;
 }
 
@@ -166,7 +160,7 @@ void FaultServer::take_turn() {
       step();
     } catch (const std::exception& error) {
       if (!std::exchange(has_complained_, true))
-        say(fmt::format("a mapping of {}: {}", name_, error.what()));
+        log::say(fmt::format("a mapping of {}: {}", name_, error.what()));
     }
   };
   residents_.reap_writes();
@@ -195,8 +189,8 @@ bool FaultServer::try_serve_write(Page page) {
   if ((flags & PageTable::kPresent) == 0) {
     space_.wake(page);
   } else if (!writes_) {
-    say(fmt::format("the mapping of {} is for reading, and was written to at offset {}", name_,
-                    page * space_.page_bytes()));
+    log::say(fmt::format("the mapping of {} is for reading, and was written to at offset {}", name_,
+                         page * space_.page_bytes()));
     space_.forbid_writing(page);
   } else {
     // A writer that has come a long way is let on as far again, so that it does not fault on each
@@ -254,21 +248,22 @@ bool FaultServer::try_install(Batches::iterator batch, bool is_dirty) {
   residents_.admit(extents, batch->cause == Batch::Cause::hint || favoured_.contains(batch->lead));
   // Nothing takes the room before this returns.
   end(batch, is_huge);
-  if (is_huge) {
-    if (space_.move_in(extents.front(), room.data, is_dirty)) stats_.bytes_moved += room.size;
-    return true;
-  }
-  const std::byte* from = room.data;
+  std::byte* from = room.data;
   for (const Extent& extent : extents) {
-    space_.copy_in(extent, from, is_dirty);
-    from += extent.size() * space_.page_bytes();
+    const std::size_t size = extent.size() * space_.page_bytes();
+    if (!is_huge) {
+      space_.copy_in(extent, from, is_dirty);
+    } else if (space_.move_in(extent, from, is_dirty)) {
+      stats_.bytes_moved += size;
+    }
+    from += size;
   }
   return true;
 }
 
 void FaultServer::refuse(Page page, const Error& cause) {
-  say(fmt::format("the page at offset {} of a mapping of {} cannot be had: {}",
-                  page * space_.page_bytes(), name_, cause.what()));
+  log::say(fmt::format("the page at offset {} of a mapping of {} cannot be had: {}",
+                       page * space_.page_bytes(), name_, cause.what()));
   if ((space_.table()[page] & PageTable::kPresent) != 0) {
     // Its bytes may be the only copy, so it cannot be replaced.
     kill(getpid(), SIGBUS);
@@ -280,12 +275,17 @@ void FaultServer::refuse(Page page, const Error& cause) {
 
 void FaultServer::tidy() {
   const bool has_changes = space_.table().dirty() != 0;
-  const std::uint64_t batch_bytes = shares_.reach.batch * space_.page_bytes();
+  std::uint64_t largest = 0;
+  for (const Batch& batch : batches_) {
+    if (batch.cause != Batch::Cause::demand) largest = std::max(largest, batch.room.size);
+  }
+  if (largest != 0) rest_at_ = stats_.misses + kMissesBeforeRest;
+  if (stats_.misses >= rest_at_) landing_.rest();
   if (passed_.size() != 0 && waiters_.empty()) residents_.shed(std::exchange(passed_, {}));
   // Dirty victims take a while to go, so they start early. Room for a fault is made while its read
   // is under way.
   const std::uint64_t headroom =
-      has_changes ? shares_.reach.window * space_.page_bytes() : batch_bytes + 64_KiB;
+      has_changes ? shares_.reach.window * space_.page_bytes() : largest + 64_KiB;
   residents_.make_room(headroom + 2 * space_.page_bytes() * waiters_.size());
   fetch_ahead();
   fetch_hinted();

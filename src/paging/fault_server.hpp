@@ -37,7 +37,9 @@ class FaultServer {
   struct Shares {
     Reach reach{};
     bool moves = false;
-    std::uint64_t demand_bytes = 0, ahead_bytes = 0, resident_bytes = 0;
+    std::uint64_t demand_bytes = 0, ahead_bytes = 0;
+    /// For all pages, in the landing or in place.
+    std::uint64_t paged_bytes = 0;
   };
   struct Waiter {
     Userfault::Fault fault;
@@ -61,6 +63,8 @@ class FaultServer {
   using Batches = std::list<Batch>;
   using Wish = std::vector<Page>;
   static constexpr std::size_t kMostWishes = 256;
+  /// After this many misses with nothing fetched ahead, resident pages get the landing's memory.
+  static constexpr std::uint64_t kMissesBeforeRest = 256;
 
   [[nodiscard]] Shares divide(const MapOptions& options, std::size_t lanes) const;
 
@@ -110,6 +114,8 @@ class FaultServer {
   /// Dirty pages are written in sweeps. This is where the present one is, and when the next begins.
   std::optional<Page> sweep_;
   Clock::time_point sweep_at_{};
+  /// The count of misses at which the landing may rest.
+  std::uint64_t rest_at_ = 0;
   bool has_hinted_batches_ = false;
   bool has_complained_ = false;
   bool is_stopping_ = false;

@@ -7,12 +7,14 @@
 namespace farspan::paging {
 namespace {
 
-/// What stays behind a long scan, for a program that looks back a little.
-constexpr Page kTrailBatches = 2;
+/// Shorter runs of pages are copied sooner than they are moved in and out again.
+constexpr Page kLeastMovedRun = 8;
+/// A batch may begin in a gap of the walk that it was fetched for.
+constexpr std::size_t kMostPassedOver = 32;
 
 }  // namespace
 
-/// Returns false if the landing has no room for it.
+/// Returns false if there is no room for it yet.
 bool FaultServer::start(Batch::Cause cause, const Wish& pages) {
   constexpr PageTable::Flags kTaken = PageTable::kPresent | PageTable::kComing | PageTable::kBarred;
   const PageTable& table = space_.table();
@@ -27,13 +29,21 @@ bool FaultServer::start(Batch::Cause cause, const Wish& pages) {
   absent.erase(std::unique(absent.begin(), absent.end()), absent.end());
   for (const Page page : absent) append(batch.extents, page);
 
-  const Extent first = batch.extents.front();
   Landing::Kind kind = cause == Batch::Cause::demand ? Landing::Kind::demand : Landing::Kind::ahead;
-  if (shares_.moves && first.size() == kSpanPages && first.first % kSpanPages == 0) {
+  if (shares_.moves && absent.size() == kSpanPages &&
+      batch.extents.size() <= kSpanPages / kLeastMovedRun) {
     kind = Landing::Kind::huge;
   }
   const auto room = landing_.take(kind, absent.size() * space_.page_bytes());
   if (!room) return false;
+  if (cause != Batch::Cause::demand) {
+    rest_at_ = stats_.misses + kMissesBeforeRest;
+    // Resident pages may have had that memory.
+    if (!residents_.make_room(0)) {
+      landing_.give_back(*room, false);
+      return false;
+    }
+  }
   batch.room = *room;
   try {
     const Priority priority = cause == Batch::Cause::demand ? Priority::demand : Priority::prefetch;
@@ -89,18 +99,18 @@ void FaultServer::notice(Batch& batch, Page page) {
   ++stats_.faults;
   stats_.misses += is_miss ? 1 : 0;
   if (!prefetcher_) return;
-  // It is taken to go through the rest, which no fault will tell. One that came in elsewhere than
-  // at the start has shown no such thing.
-  const std::span<const Page> used = page == batch.lead ? batch.order : std::span(&page, 1);
+  // It is taken to go through the rest, which no fault will tell. One that came in far from the
+  // start has shown no such thing.
+  std::span<const Page> used = batch.order;
+  if (page != batch.lead) {
+    const std::size_t before = std::find(used.begin(), used.end(), page) - used.begin();
+    used = before < kMostPassedOver ? used.subspan(before) : std::span(&page, 1);
+  }
   const Forecast& forecast =
       prefetcher_->observe(used, is_miss ? Found::missing : Found::prefetched);
   // A scan that has outrun probation will not come back in time. Its next pages are better off in
   // memory that the processor has cached.
-  const Page trail = kTrailBatches * shares_.reach.batch;
-  if (forecast.scanned > std::max(residents_.capacity_pages() / 4, trail + used.size()) &&
-      page >= trail + used.size()) {
-    passed_ = {page - trail - used.size(), page - trail};
-  }
+  if (forecast.scanned > residents_.capacity_pages() / 4) passed_ = forecast.passed;
   for (std::size_t i = 0; i < forecast.batches(); ++i) {
     if (wishes_.size() == kMostWishes) wishes_.pop_front();
     wishes_.emplace_back(forecast.batch(i).begin(), forecast.batch(i).end());

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "paging/eviction.hpp"
+#include "paging/extent.hpp"
 
 namespace farspan::paging {
 
@@ -31,8 +31,10 @@ class Forecast {
     return pages().subspan(first, ends_[index] - first);
   }
 
-  /// The pages that the access was the last of, in one ascending run.
+  /// The pages that the access was the last of, in one long ascending walk.
   std::uint64_t scanned = 0;
+  /// If any: where the walk was two batches ago, which leaves room to look back a little.
+  Extent passed;
 
  private:
   std::vector<Page> pages_;

@@ -1,5 +1,7 @@
 #include "paging/landing.hpp"
 
+#include "base/units.hpp"
+
 namespace farspan::paging {
 
 Landing::Landing(const Userfault& userfault, std::size_t demand_bytes, std::size_t ahead_bytes,
@@ -8,14 +10,37 @@ Landing::Landing(const Userfault& userfault, std::size_t demand_bytes, std::size
       fixed_(Pages::anonymous(demand_bytes + ahead_bytes)),
       huge_(Pages::anonymous(moves ? ahead_bytes / kHugePageBytes * kHugePageBytes : 0)),
       for_demand_(demand_bytes),
-      for_ahead_(ahead_bytes) {
+      for_ahead_(ahead_bytes),
+      fixed_used_(backed_to(demand_bytes)) {
   if (huge_.size() != 0) userfault.watch({huge_.data(), huge_.size()}, false);
-  for (std::size_t at = 0; at < huge_.size(); at += kHugePageBytes)
-    bare_.push_back(huge_.data() + at);
+}
+
+std::size_t Landing::backed_to(std::size_t end) const {
+  if (fixed_.size() < kHugePageBytes) return end;
+  return std::min<std::size_t>(round_up(end, kHugePageBytes), fixed_.size());
+}
+
+Buffer Landing::pin() {
+  is_pinned_ = true;
+  fixed_used_ = fixed_.size();
+  return {fixed_.data(), fixed_.size()};
+}
+
+void Landing::rest() {
+  const std::size_t kept = is_pinned_ ? fixed_used_ : backed_to(demand_bytes_);
+  if (fixed_used_ > kept && release({fixed_.data() + kept, fixed_used_ - kept})) fixed_used_ = kept;
+  if (huge_used_ == 0 || !release({huge_.data(), huge_used_})) return;
+  huge_used_ = 0;
+  stocked_.clear();
+  bare_.clear();
 }
 
 std::optional<Landing::Room> Landing::take(Kind kind, std::size_t size) {
   if (kind == Kind::huge) {
+    if (stocked_.empty() && bare_.empty() && huge_used_ != huge_.size()) {
+      bare_.push_back(huge_.data() + huge_used_);
+      huge_used_ += kHugePageBytes;
+    }
     auto& spares = stocked_.empty() ? bare_ : stocked_;
     if (spares.empty()) return std::nullopt;
     const Room room{kind, spares.back(), size};
@@ -24,7 +49,9 @@ std::optional<Landing::Room> Landing::take(Kind kind, std::size_t size) {
   }
   const auto offset = (kind == Kind::demand ? for_demand_ : for_ahead_).take(size);
   if (!offset) return std::nullopt;
-  return Room{kind, fixed_.data() + (kind == Kind::demand ? 0 : demand_bytes_) + *offset, size};
+  const std::size_t start = (kind == Kind::demand ? 0 : demand_bytes_) + *offset;
+  fixed_used_ = std::max(fixed_used_, backed_to(start + size));
+  return Room{kind, fixed_.data() + start, size};
 }
 
 void Landing::give_back(const Room& room, bool is_bare) {
@@ -34,9 +61,9 @@ void Landing::give_back(const Room& room, bool is_bare) {
                             : for_ahead_.give_back(offset - demand_bytes_, room.size);
 }
 
-void Landing::recycle(AddressSpace& space, Extent span) {
-  if (bare_.empty()) return space.drop({span});
-  if (!space.move_out(span, bare_.back())) return;
+void Landing::recycle(AddressSpace& space, const Extents& extents) {
+  if (bare_.empty()) return space.drop(extents);
+  if (!space.move_out(extents, bare_.back())) return;
   stocked_.push_back(bare_.back());
   bare_.pop_back();
 }

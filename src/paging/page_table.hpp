@@ -26,7 +26,7 @@ class PageTable {
   static constexpr Flags kStored = 16;
   /// It could not be had, and gives SIGBUS.
   static constexpr Flags kBarred = 32;
-  /// Part of a huge page that was moved in, and that nothing has split.
+  /// It was moved in, and no huge page that it is part of has been split.
   static constexpr Flags kMoved = 64;
 
   [[nodiscard]] Flags operator[](Page page) const;

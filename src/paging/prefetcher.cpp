@@ -19,7 +19,12 @@ const Forecast& Prefetcher::observe(std::span<const Page> pages, Found found) {
   const std::uint32_t proof = is_wary ? kWaryProof : kProof;
   Strides::Walk* walk = strides_.observe(pages, found, is_wary);
   const bool is_long = walk != nullptr && walk->matches >= kLongMatches;
-  if (is_long && walk->stride == 1) forecast_.scanned = walk->next;
+  const std::int64_t trail = trail_ + std::ssize(pages);
+  if (is_long && walk->stride > 0 && walk->next >= trail + std::ssize(pages)) {
+    forecast_.scanned = walk->next;
+    forecast_.passed = {static_cast<Page>(walk->page(walk->next - trail - std::ssize(pages))),
+                        static_cast<Page>(walk->page(walk->next - trail))};
+  }
   // A known order also knows where a short walk ends.
   const bool is_known = !is_long && replay_.observe(pages, found, proof, forecast_);
   if (walk != nullptr && walk->matches >= proof &&

@@ -9,7 +9,8 @@ namespace farspan::paging {
 /// mappings, managed memory and simulations all share it. One thread at a time.
 class Prefetcher {
  public:
-  explicit Prefetcher(const Reach& reach) : strides_(reach), replay_(reach) {}
+  explicit Prefetcher(const Reach& reach)
+      : strides_(reach), replay_(reach), trail_(2 * std::int64_t{reach.batch}) {}
 
   /// Takes the pages of one access, at least one, in their order. The result may name pages that
   /// the owner has already, and is valid until the next call.
@@ -22,6 +23,7 @@ class Prefetcher {
 
   Strides strides_;
   Replay replay_;
+  const std::int64_t trail_;
   Forecast forecast_;
   /// Of late.
   std::uint64_t used_ = 0, wasted_ = 0;

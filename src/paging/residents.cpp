@@ -12,7 +12,6 @@ constexpr Duration kWritePause = 250ms;
 
 }  // namespace
 
-// A mapping sees no hits, so a page in use has only its time on probation to come back in.
 Residents::Residents(Parts parts, std::uint64_t capacity_bytes)
     : space_(parts.space),
       backing_(parts.backing),
@@ -20,8 +19,8 @@ Residents::Residents(Parts parts, std::uint64_t capacity_bytes)
       mailbox_(std::move(parts.mailbox)),
       stats_(parts.stats),
       capacity_(capacity_bytes),
-      eviction_(std::min(capacity_pages(), space_.all().size()),
-                std::min(capacity_pages() / 4 * 3, space_.all().size())) {}
+      eviction_(std::min(capacity_ / space_.page_bytes(), space_.all().size()),
+                std::min(capacity_pages() / 4 * 3, space_.all().size()), Eviction::Hits::unseen) {}
 
 Residents::~Residents() {
   for (const Write& write : writes_) write.transfer->cancel();
@@ -41,7 +40,9 @@ bool Residents::has_any(const Group& group, PageTable::Flags any) const {
 }
 
 bool Residents::make_room(std::uint64_t bytes) {
-  const std::uint64_t wanted = bytes + std::min(space_.overhead(), capacity_ / 2);
+  const std::uint64_t wanted =
+      bytes + landing_.bytes() +
+      std::min(space_.overhead(), capacity_pages() / 2 * space_.page_bytes());
   const auto lacks_room = [&] { return used_ - leaving_bytes_ + wanted > capacity_; };
   if (lacks_room()) {
     eviction_.rank([&](Slot slot) {
@@ -143,13 +144,13 @@ void Residents::drop(Extent extent, PageTable::Flags unless) {
 
 void Residents::evict(Slot slot) {
   const Extents& extents = groups_[slot].extents;
-  const Extent span = extents.front();
-  bool is_huge = extents.size() == 1 && span.size() == kSpanPages;
-  if (is_huge) {
-    const Extents moved = space_.table().find(span, PageTable::kMoved);
-    is_huge = moved.size() == 1 && moved.front().size() == kSpanPages;
+  Page moved = 0;
+  if ((space_.table()[extents.front().first] & PageTable::kMoved) != 0) {
+    for (const Extent& extent : extents) {
+      for (const Extent& run : space_.table().find(extent, PageTable::kMoved)) moved += run.size();
+    }
   }
-  is_huge ? landing_.recycle(space_, span) : space_.drop(extents);
+  moved == kSpanPages ? landing_.recycle(space_, extents) : space_.drop(extents);
   remove(slot);
 }
 

@@ -24,11 +24,15 @@ class Residents {
     Clock::time_point time;
   };
 
+  /// They share `capacity_bytes` with the landing, which comes first.
   Residents(Parts parts, std::uint64_t capacity_bytes);
   /// Cancels the writes that are under way.
   ~Residents();
 
-  [[nodiscard]] std::uint64_t capacity_pages() const { return capacity_ / space_.page_bytes(); }
+  /// What they are sure of.
+  [[nodiscard]] std::uint64_t capacity_pages() const {
+    return (capacity_ - landing_.most_bytes()) / space_.page_bytes();
+  }
 
   /// Evicts until that many bytes are free or will be. Returns whether they are now.
   bool make_room(std::uint64_t bytes);

@@ -10,7 +10,8 @@ namespace {
 
 /// A walk that has been borne out outlasts this many misses elsewhere.
 constexpr std::uint64_t kWalkLife = 4096;
-/// One that has moved within this many accesses shares the reach with the others.
+/// One that has moved within this many accesses, of half its credit or less, shares the reach with
+/// the others.
 constexpr std::uint64_t kActiveWithin = 128;
 
 /// After this many misses in a row that bore no walk out, strides are looked for only now and then,
@@ -46,12 +47,14 @@ Strides::Walk* Strides::observe(std::span<const Page> pages, Found found, bool i
   const auto last = static_cast<std::int64_t>(pages.back());
   if (found != Found::resident) {
     ++now_;
+    pages_seen_ += pages.size();
     trend_.add(first - std::exchange(latest_, last));
   }
   Walk* walk = follow(pages, found);
   if (walk == nullptr && found != Found::resident) walk = &begin(pages, is_wary);
   if (walk != nullptr) {
     walk->used_at = now_;
+    walk->pages_seen = pages_seen_;
     walk->update_bounds();
   }
   return walk;
@@ -79,12 +82,16 @@ Strides::Walk* Strides::follow(std::span<const Page> pages, Found found) {
   }
   if (best == nullptr) return nullptr;
   const std::int64_t skipped = best_step - best->next;
+  const bool is_dense = 2 * skipped < best->next - best->skipped_to;
+  // It may be the next of many runs at a stride, which only their beginnings can show.
+  if (skipped > 2 && !is_dense && best->stride == 1) return nullptr;
+  if (skipped != 0) best->skipped_to = best_step;
   best->next = best->end_of(best_step, pages);
   if (skipped == 0) {
     if (best->matches >= 2) strays_ = 0;
     best->credit = std::min<std::int64_t>(best->credit + best->next - best_step, 2 * reach_.window);
     best->matches += best->matches < UINT32_MAX ? 1 : 0;
-  } else {
+  } else if (!is_dense) {
     best->credit = best->credit * (skipped <= 2 ? 3 : 1) / 4;
   }
   return best;
@@ -145,6 +152,7 @@ Strides::Walk& Strides::stalest() {
 void Strides::forecast(Walk& walk, Forecast& out) {
   const auto rivals = std::count_if(walks_.begin(), walks_.end(), [&](const Walk& other) {
     return &other != &walk && other.matches >= 8 && now_ - other.used_at < kActiveWithin &&
+           pages_seen_ - other.pages_seen < kActiveWithin * other.credit / 2 &&
            other.frontier > other.next;
   });
   const std::int64_t share = std::min<std::int64_t>(reach_.window, reach_.ahead / (rivals + 1));

@@ -21,7 +21,9 @@ class Strides {
     /// How far it has earned to be fetched ahead, and how many accesses have borne it out.
     std::int64_t credit = 0;
     std::uint32_t matches = 0;
-    std::uint64_t used_at = 0;
+    /// The step at which it last went on after a gap.
+    std::int64_t skipped_to = 0;
+    std::uint64_t used_at = 0, pages_seen = 0;
     /// Bounds the pages that can continue it.
     std::int64_t low = 0, high = -1;
 
@@ -55,7 +57,7 @@ class Strides {
   std::array<Walk, kWalks> walks_{};
   Trend trend_{8, 32};
   std::int64_t latest_ = 0;
-  std::uint64_t now_ = 0;
+  std::uint64_t now_ = 0, pages_seen_ = 0;
   std::uint64_t strays_ = 0;
 };
 

@@ -5,8 +5,10 @@
 
 #include <csetjmp>
 #include <numeric>
+#include <random>
 
 #include "paging/fixture.hpp"
+#include "paging/traces.hpp"
 #include "paging/userfault.hpp"
 #include "tools/run/heap.hpp"
 
@@ -119,6 +121,74 @@ TEST_P(PagingOnTcp, AScanIsFetchedAheadAndMovedWhereTheKernelCanAndLoopsKeepHits
   const Mapping plain = region.map({.budget = 8_MiB, .prefetch = false});
   EXPECT_TRUE(scan(plain, 1_MiB));
   EXPECT_EQ(plain.stats().bytes_read, 128 * kBlock);
+}
+
+TEST_P(PagingOnTcp, RunsWithShortGapsAreFetchedAhead) {
+  start(1);
+  Pool pool = connect();
+  const Region region = numbered(pool, 32_MiB);
+  for (const auto& [run, stride] : {std::pair{16U, 20U}, {16, 27}, {16, 32}, {3, 7}}) {
+    const Mapping mapping = region.map({.budget = 8_MiB});
+    for (std::uint64_t page = 0; page < region.size() / kBlock; ++page) {
+      if (page % stride >= run) continue;
+      ASSERT_EQ(peek(mapping, page * kBlock), page * kBlock / 8);
+    }
+    EXPECT_LE(mapping.stats().misses, 16U) << stride;
+    EXPECT_LE(mapping.stats().bytes_read, region.size() * run / stride * 3 / 2) << stride;
+  }
+}
+
+TEST_P(PagingOnTcp, RunsAtAStrideAreMovedTooAndKeepTheirChanges) {
+  start(1, 256_MiB);
+  Pool pool = connect();
+  const Region region = numbered(pool, 192_MiB);
+  const auto is_in_run = [](std::uint64_t at) { return at % 128_KiB < 64_KiB; };
+  const auto is_changed = [](std::uint64_t at) { return at % 5_MiB == kBlock; };
+  Mapping mapping = region.map({.budget = kMovingBudget, .mode = Mode::write});
+  for (std::uint64_t at = 0; at < region.size(); at += kBlock) {
+    if (!is_in_run(at)) continue;
+    ASSERT_EQ(peek(mapping, at), at / 8);
+    if (is_changed(at)) std::memset(mapping.data() + at, 0, 8);
+  }
+  EXPECT_EQ(mapping.stats().bytes_moved > 80_MiB, paging::Userfault(false).can_move())
+      << mapping.stats().bytes_moved;
+  EXPECT_LE(resident_bytes(mapping), kMovingBudget);
+  mapping.flush();
+  mapping.close();
+  const Mapping fresh = region.map({.budget = kMovingBudget});
+  for (std::uint64_t at = 0; at < region.size(); at += kBlock)
+    ASSERT_EQ(peek(fresh, at), is_changed(at) ? 0 : at / 8);
+}
+
+TEST_P(PagingOnTcp, RandomAccessGetsTheMemoryOfTheLandingAndAScanGetsItBack) {
+  start(1);
+  Pool pool = connect();
+  const Region region = numbered(pool, 32_MiB);
+  const Mapping mapping = region.map({.budget = 8_MiB});
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 2; ++round) {
+    const std::uint64_t misses = mapping.stats().misses;
+    EXPECT_TRUE(scan(mapping));
+    EXPECT_LE(mapping.stats().misses - misses, 1000U);
+    EXPECT_LE(resident_bytes(mapping), 8_MiB * 29 / 32);
+    for (int i = 0; i < 6000; ++i) peek(mapping, random() % region.size() / 8 * 8);
+    EXPECT_GT(resident_bytes(mapping), 8_MiB * 29 / 32);
+    EXPECT_LE(resident_bytes(mapping), 8_MiB);
+  }
+}
+
+TEST_P(PagingOnTcp, OnZipfsTraceAMappingWaitsAboutAsOftenAsLeapWhichSeesHits) {
+  constexpr std::uint64_t kPages = 16'384;
+  start(1, 96_MiB);
+  Pool pool = connect();
+  const Region region = numbered(pool, kPages * kTracePageBytes);
+  const Trace trace = make_traces(kPages, 1).at(5);
+  ASSERT_EQ(trace.name, "Zipf");
+  const Cost own =
+      cost_of_mapping(trace, region, kPages / 4, [](std::uint64_t at, ConstBuffer page) {
+        ASSERT_EQ(*reinterpret_cast<const std::uint64_t*>(page.data()), at / 8);
+      });
+  EXPECT_LE(own.waits, cost_of_leap(trace, kPages / 4).waits * 105 / 100);
 }
 
 TEST_P(PagingOnTcp, NoWriteIsLostWhileHugePagesAreMovedInAndOut) {

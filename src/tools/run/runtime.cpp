@@ -13,6 +13,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/settings.hpp"
 #include "base/system.hpp"
 #include "base/units.hpp"
@@ -55,11 +56,6 @@ bool is_deserted() {
   std::error_code error;
   const std::filesystem::directory_iterator tasks("/proc/self/task", error);
   return !error && std::all_of(begin(tasks), end(tasks), is_gone_or_ours);
-}
-
-void say(std::string_view message) {
-  const std::string line = fmt::format("farspan: {}\n", message);
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
 }
 
 Mapping map_heap() {
@@ -150,7 +146,7 @@ class Runtime {
         for (const Range& range : ranges) mapping_->discard(range.offset, range.size);
       } catch (const Error& error) {
         // The next allocation there would not be zeros.
-        say(error.what());
+        log::say(error.what());
         std::abort();
       }
       report();
@@ -206,7 +202,7 @@ auto or_abort(Body body) noexcept {
   try {
     return body();
   } catch (const std::exception& error) {
-    say(error.what());
+    log::say(error.what());
     std::abort();
   }
 }
@@ -215,7 +211,7 @@ bool start(HeapCalls& calls) {
   try {
     runtime = new Runtime;
   } catch (const std::exception& error) {
-    say(fmt::format("large allocations will fail: {}", error.what()));
+    log::say(fmt::format("large allocations will fail: {}", error.what()));
     return false;
   }
   calls = {runtime->memory().data(),

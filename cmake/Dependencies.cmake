@@ -4,10 +4,13 @@ find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(pugixml REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
+# It is compiled in, once for each instruction set.
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 # Only the headers: the libraries are loaded when a node is given an etcd, or RDMA is looked for.
 find_path(CURL_INCLUDE_DIR curl/curl.h REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)

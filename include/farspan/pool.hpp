@@ -11,6 +11,7 @@
 #include "farspan/region.hpp"
 #include "farspan/registration.hpp"
 #include "farspan/status.hpp"
+#include "farspan/store.hpp"
 
 namespace farspan {
 
@@ -73,6 +74,13 @@ class FARSPAN_API Pool {
 
   /// Frees a region, open or not. Transfers on its handles then fail with ErrorCode::lost.
   void remove(std::string_view name, Deadline deadline = {});
+
+  /// Opens the store with this name, and makes it if there is none. Throws invalid_argument if it
+  /// was made with other options. Stores' names are apart from regions'.
+  [[nodiscard]] Store store(std::string_view name, const StoreOptions& options = {});
+
+  /// Frees a store and all its values. Its handles' keys soon fail with ErrorCode::lost.
+  void remove_store(std::string_view name, Deadline deadline = {});
 
   /// The named regions, sorted by name.
   [[nodiscard]] std::vector<RegionInfo> list(Deadline deadline = {}) const;

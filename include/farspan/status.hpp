@@ -55,6 +55,16 @@ struct NodeInfo {
   /// How much of `memory_bytes` is its spill disk, and how much of `used_bytes` lies there now.
   std::uint64_t spill_bytes = 0;
   std::uint64_t spilled_bytes = 0;
+  /// What stores take of the rest, in RAM and on that disk. They give it up when regions need it.
+  std::uint64_t store_bytes = 0;
+  std::uint64_t store_keys = 0;
+};
+
+struct StoreInfo {
+  std::string name{};
+  std::string fingerprint{};
+  unsigned copies = 1;
+  std::string label{};
 };
 
 /// What one node holds of one region.
@@ -72,6 +82,7 @@ struct PoolStatus {
   std::vector<NodeInfo> nodes{};
   /// Scratch regions too.
   std::vector<RegionInfo> regions{};
+  std::vector<StoreInfo> stores{};
 };
 
 /// One of this client's NICs, and the NIC of a node that it talks to.

@@ -11,10 +11,13 @@
 
 namespace farspan {
 
+class Notifier;
+
 namespace client {
 class Mailbox;
 class Operation;
 class Region;
+const std::shared_ptr<Mailbox>& mailbox_of(const Notifier& notifier);
 }  // namespace client
 
 /// Tells an event loop which transfers have finished. Thread-safe.
@@ -29,8 +32,7 @@ class FARSPAN_API Notifier {
   [[nodiscard]] std::vector<std::uint64_t> take();
 
  private:
-  friend class Region;
-  friend class Transfer;
+  friend const std::shared_ptr<client::Mailbox>& client::mailbox_of(const Notifier& notifier);
   std::shared_ptr<client::Mailbox> mailbox_;
 };
 

@@ -26,17 +26,20 @@ from farspan._errors import (
 from farspan._file import LoadResult, load_file
 from farspan._future import Future
 from farspan._mapping import Mapping, MapStats
-from farspan._native import Chunk, Pin
+from farspan._native import Chunk, Notifier, Pin
 from farspan._pool import Node, Pool, connect, serve
 from farspan._region import Region
 from farspan._registration import Registration
-from farspan._status import Holding, NodeInfo, Path, PoolStatus, RailInfo, RegionInfo, Route
+from farspan._status import Holding, NodeInfo, Path, PoolStatus, RailInfo, RegionInfo, Route, StoreInfo
+from farspan._store import Batch, BatchResult, Store
 from farspan._stream import Stream, StreamStats
 
 __version__: str = _native.version()
 
 __all__ = [
     "AlreadyExistsError",
+    "Batch",
+    "BatchResult",
     "BusyError",
     "Cache",
     "CacheStats",
@@ -57,6 +60,7 @@ __all__ = [
     "Node",
     "NodeInfo",
     "NotFoundError",
+    "Notifier",
     "OutOfRangeError",
     "Path",
     "Pin",
@@ -68,6 +72,8 @@ __all__ = [
     "RegionInfo",
     "Registration",
     "Route",
+    "Store",
+    "StoreInfo",
     "Stream",
     "StreamStats",
     "TierStats",

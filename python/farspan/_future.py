@@ -48,13 +48,18 @@ class Future:
         return self._transfer.times()
 
     def __await__(self) -> Generator[Any, None, None]:
-        if not self.done():
-            try:
-                yield from _Doorman.wait_for(self._transfer).__await__()
-            except BaseException:
-                self.cancel()
-                raise
+        yield from until_done(self._transfer)
         self.result()
+
+
+def until_done(work: _native.Transfer | _native.Batch) -> Generator[Any, None, None]:
+    """Awaits it. Cancelling the task cancels it."""
+    if not work.wait_for(0.0):
+        try:
+            yield from _Doorman.wait_for(work).__await__()
+        except BaseException:
+            work.cancel()
+            raise
 
 
 class _Doorman:
@@ -63,7 +68,7 @@ class _Doorman:
     _by_loop: ClassVar[dict["asyncio.AbstractEventLoop", "_Doorman"]] = {}
 
     @classmethod
-    async def wait_for(cls, transfer: _native.Transfer) -> None:
+    async def wait_for(cls, transfer: _native.Transfer | _native.Batch) -> None:
         import asyncio  # Slow to import, and most programs have no use for it.
 
         loop = asyncio.get_running_loop()

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from farspan import _native
-from farspan._arguments import Buffer, Mode, Size, is_writing, to_name, to_redundancy, to_size
+from farspan._arguments import Buffer, Mode, Size, is_writing, to_count, to_name, to_redundancy, to_size
 from farspan._closing import Closing
 from farspan._errors import Error, InvalidArgumentError
 from farspan._region import Region
 from farspan._registration import Registration
-from farspan._status import Holding, NodeInfo, Path, PoolStatus, RailInfo, RegionInfo, Route
+from farspan._status import Holding, NodeInfo, Path, PoolStatus, RailInfo, RegionInfo, Route, StoreInfo
+from farspan._store import Store
 
 Setting = str | int | float | None
 Words = list[tuple[str, str]]
@@ -49,6 +50,7 @@ class Pool(Closing):
         self._connection: _native.Pool | None = None
         self._process: int | None = None
         self._regions: weakref.WeakSet[Region] = weakref.WeakSet()
+        self._stores: weakref.WeakSet[Store] = weakref.WeakSet()
         self._attached: dict[object, Any] = {}
         self._is_closed = False
 
@@ -146,15 +148,46 @@ class Pool(Closing):
         """Frees a region, open or not."""
         self._live.remove(to_name(name), timeout)
 
+    def store(
+        self,
+        name: str,
+        *,
+        fingerprint: str = "",
+        copies: int | None = None,
+        label: str | None = None,
+        timeout: float | None = None,
+    ) -> Store:
+        """Opens the store with this name, and makes it if there is none.
+
+        `fingerprint` describes what the values mean: model, data type, shapes. A store keeps the
+        one that it was made with, and raises InvalidArgumentError for another. So it does for other
+        `copies` (1 to 3) or another `label`, if they are given.
+        """
+        native = self._live.store(
+            to_name(name, "a store's name"),
+            to_name(fingerprint, "a fingerprint"),
+            None if copies is None else to_count(copies, "copies"),
+            None if label is None else to_name(label, "a label"),
+            timeout,
+        )
+        store = Store(self, name, fingerprint, native)
+        self._stores.add(store)
+        return store
+
+    def remove_store(self, name: str, *, timeout: float | None = None) -> None:
+        """Frees a store and all its values, open or not."""
+        self._live.remove_store(to_name(name, "a store's name"), timeout)
+
     def list(self, *, timeout: float | None = None) -> builtins.list[RegionInfo]:
         """The named regions, sorted by name."""
         return [RegionInfo(**fields) for fields in self._live.list(timeout)]
 
     def status(self, *, timeout: float | None = None) -> PoolStatus:
-        nodes, regions = self._live.status(timeout)
+        nodes, regions, stores = self._live.status(timeout)
         return PoolStatus(
             nodes=[NodeInfo(**fields) for fields in nodes],
             regions=[RegionInfo(**fields) for fields in regions],
+            stores=[StoreInfo(**fields) for fields in stores],
         )
 
     def drain(self, node: str, *, timeout: float | None = None) -> None:
@@ -199,6 +232,8 @@ class Pool(Closing):
     def _abandon(self) -> None:
         for region in builtins.list(self._regions):
             region._abandon()
+        for store in builtins.list(self._stores):
+            store._abandon()
         self._is_closed = True
         self._attached = {}
         self._connection = None

@@ -42,6 +42,17 @@ class NodeInfo:
     #: How much of `memory_bytes` is its spill disk, and how much of `used_bytes` lies there now.
     spill_bytes: int
     spilled_bytes: int
+    #: What stores take of the rest, in RAM and on that disk. They give it up when regions need it.
+    store_bytes: int
+    store_keys: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreInfo:
+    name: str
+    fingerprint: str
+    copies: int
+    label: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +73,7 @@ class PoolStatus:
     nodes: list[NodeInfo]
     #: Scratch regions too.
     regions: list[RegionInfo]
+    stores: list[StoreInfo]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,11 @@ void bind_transfers(nb::module_& module, RegionClass& region);
 void bind_streams(nb::module_& module, RegionClass& region);
 void bind_caches(nb::module_& module, RegionClass& region);
 void bind_mappings(nb::module_& module);
+void bind_stores(nb::module_& module);
+
+/// The exception that stands for it.
+nb::object to_python(const Error& error);
+std::uint64_t to_offset(nb::handle value);
 
 /// A CUDA stream's handle, as Python passes it.
 inline Queue to_queue(std::uintptr_t handle) {

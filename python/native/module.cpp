@@ -1,16 +1,17 @@
 #include "bindings.hpp"
 
 namespace farspan::python {
-namespace {
 
-void raise_as_python(const Error& error) {
+nb::object to_python(const Error& error) {
   const std::string_view text = error.what();
   const nb::object message = nb::steal(
       PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
   const nb::object type =
       nb::module_::import_("farspan._errors").attr("BY_CODE")[to_string(error.code()).data()];
-  PyErr_SetObject(type.ptr(), message.ptr());
+  return type(message);
 }
+
+namespace {
 
 void bind_region(nb::module_& module) {
   RegionClass type(module, "Region");
@@ -54,13 +55,15 @@ NB_MODULE(_native, module) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
-      python::raise_as_python(error);
+      const nanobind::object raised = python::to_python(error);
+      PyErr_SetObject(raised.type().ptr(), raised.ptr());
     }
   });
   module.def("version", &version);
   module.def("parse_size", &parse_size);
   module.def("format_size", &format_size);
   python::bind_region(module);
+  python::bind_stores(module);
   python::bind_pool(module);
   python::bind_mappings(module);
   python::bind_machine(module);

@@ -65,6 +65,13 @@ Held<Region> create(const Held<Pool>& self, const std::optional<nb::bytes>& name
               })->take());
 }
 
+Held<Store> open_store(const Held<Pool>& self, const nb::bytes& name, const nb::bytes& fingerprint,
+                       std::optional<unsigned> copies, const std::optional<nb::bytes>& label, Seconds timeout) {
+  StoreOptions options{to_text(fingerprint), copies, {}, deadline_in(timeout)};
+  if (label) options.label = to_text(*label);
+  return Held(run_interruptibly([pool = self.get(), name = to_text(name), options] { return pool->store(name, options); }));
+}
+
 nb::dict fields(const RegionInfo& region) {
   nb::dict all;
   all["name"] = region.name;
@@ -95,6 +102,17 @@ nb::dict fields(const NodeInfo& node) {
   all["under_pressure"] = node.under_pressure;
   all["spill_bytes"] = node.spill_bytes;
   all["spilled_bytes"] = node.spilled_bytes;
+  all["store_bytes"] = node.store_bytes;
+  all["store_keys"] = node.store_keys;
+  return all;
+}
+
+nb::dict fields(const StoreInfo& store) {
+  nb::dict all;
+  all["name"] = store.name;
+  all["fingerprint"] = store.fingerprint;
+  all["copies"] = store.copies;
+  all["label"] = store.label;
   return all;
 }
 
@@ -239,7 +257,13 @@ void bind_pool(nb::module_& module) {
                  run_interruptibly([pool = self.get(), deadline = deadline_in(timeout)] {
                    return pool->status(deadline);
                  });
-             return nb::make_tuple(fields(status.nodes), fields(status.regions));
+             return nb::make_tuple(fields(status.nodes), fields(status.regions), fields(status.stores));
+           })
+      .def("store", &open_store)
+      .def("remove_store",
+           [](const Held<Pool>& self, const nb::bytes& name, Seconds timeout) {
+             run_interruptibly([pool = self.get(), name = to_text(name),
+                                deadline = deadline_in(timeout)] { pool->remove_store(name, deadline); });
            })
       .def("drain", &drain)
       .def(

@@ -52,15 +52,6 @@ class Pending {
   bool is_done_ = false;
 };
 
-std::uint64_t to_offset(nb::handle value) {
-  const nb::object number = nb::steal(PyNumber_Index(value.ptr()));
-  const std::uint64_t offset = number.is_valid() ? PyLong_AsUnsignedLongLong(number.ptr()) : 0;
-  if (PyErr_Occurred() == nullptr) return offset;
-  PyErr_Clear();
-  fail(number.is_valid() ? ErrorCode::out_of_range : ErrorCode::invalid_argument,
-       "an offset is a whole number of bytes from 0, not {}", nb::repr(value).c_str());
-}
-
 template <class Item>
 Pending* start(const Held<Region>& self, const nb::iterable& pairs, std::uintptr_t queue,
                Seconds timeout, bool background, bool prefetches) {
@@ -160,6 +151,15 @@ std::optional<std::pair<double, double>> times(const Pending& self) {
 }
 
 }  // namespace
+
+std::uint64_t to_offset(nb::handle value) {
+  const nb::object number = nb::steal(PyNumber_Index(value.ptr()));
+  const std::uint64_t offset = number.is_valid() ? PyLong_AsUnsignedLongLong(number.ptr()) : 0;
+  if (PyErr_Occurred() == nullptr) return offset;
+  PyErr_Clear();
+  fail(number.is_valid() ? ErrorCode::out_of_range : ErrorCode::invalid_argument,
+       "an offset is a whole number of bytes from 0, not {}", nb::repr(value).c_str());
+}
 
 void bind_transfers(nb::module_& module, RegionClass& region) {
   nb::class_<Notifier>(module, "Notifier")

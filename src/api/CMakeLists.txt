@@ -1,5 +1,5 @@
 farspan_layer(api
-  SOURCES cache.cpp mapping.cpp node.cpp pool.cpp region.cpp stream.cpp transfer.cpp
+  SOURCES cache.cpp mapping.cpp node.cpp pool.cpp region.cpp store.cpp stream.cpp transfer.cpp
   USES farspan_base
   PRIVATE farspan_node farspan_paging)
 target_sources(farspan_api PRIVATE file.cpp managed.cpp)

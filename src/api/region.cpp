@@ -1,6 +1,7 @@
 #include "farspan/region.hpp"
 
 #include "api/handle.hpp"
+#include "api/terms.hpp"
 #include "base/fail.hpp"
 #include "client/region.hpp"
 #include "paging/stream.hpp"
@@ -28,22 +29,8 @@ Transfer Region::start(std::span<const Item> items, const TransferOptions& optio
     checked[count++] = {offset, const_cast<std::byte*>(buffer.data()), buffer.size()};
   }
 
-  client::Terms terms{.writes = kWrites,
-                      .device = options.device,
-                      .deadline = options.deadline,
-                      .tag = options.tag,
-                      .in_background = options.background,
-                      .priority = options.priority};
-  if (options.notifier != nullptr) {
-    usable(options.notifier->mailbox_);
-    terms.mailbox = options.notifier->mailbox_;
-  }
-  if (!options.device.is_host()) {
-    terms.backend = &device::backend(options.device);
-    terms.after = terms.backend->record(options.queue);
-  } else if (options.queue != nullptr) {
-    fail(ErrorCode::invalid_argument, "a queue was given for host memory; set the device too");
-  }
+  client::Terms terms = client::terms_for(options);
+  terms.writes = kWrites;
   if (kWrites) region.have_lodgers_make_way({checked, count});
   auto operation = region.start({checked, count}, std::move(terms));
   return operation ? Transfer(state_, std::move(operation)) : Transfer();

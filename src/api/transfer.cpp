@@ -5,6 +5,11 @@
 
 namespace farspan {
 
+const std::shared_ptr<client::Mailbox>& client::mailbox_of(const Notifier& notifier) {
+  usable(notifier.mailbox_);
+  return notifier.mailbox_;
+}
+
 Notifier::Notifier() : mailbox_(std::make_shared<client::Mailbox>()) {}
 
 int Notifier::fd() const { return usable(mailbox_).fd(); }
@@ -46,10 +51,10 @@ void Transfer::cancel() const noexcept {
 }
 
 void Transfer::notify(const Notifier& notifier, std::uint64_t tag) const {
-  client::Mailbox& mailbox = usable(notifier.mailbox_);
-  if (!operation_) return mailbox.put(tag);
+  const auto& mailbox = client::mailbox_of(notifier);
+  if (!operation_) return mailbox->put(tag);
   usable(region_);
-  operation_->notify(notifier.mailbox_, tag);
+  operation_->notify(mailbox, tag);
 }
 
 std::optional<TransferTimes> Transfer::times() const {

@@ -53,25 +53,48 @@ std::string as_json(const PoolStatus& status, const Summary& summary) {
                      {"used_bytes", node.used_bytes},
                      {"spill_bytes", node.spill_bytes},
                      {"spilled_bytes", node.spilled_bytes},
-                     {"slabs", node.slabs},
+                     {"store_bytes", node.store_bytes},
+{"store_keys", node.store_keys},
+{"slabs", node.slabs},
                      {"corrupt_reads", node.corrupt_reads}});
+  }
+  Json stores = Json::array();
+  for (const StoreInfo& store : status.stores) {
+    stores.push_back({{"name", store.name}, {"fingerprint", store.fingerprint}, {"copies", store.copies}, {"label", store.label}});
   }
   return format_json({{"healthy", summary.healthy()},
                       {"memory_bytes", summary.memory_bytes},
                       {"used_bytes", summary.used_bytes},
                       {"nodes", nodes},
-                      {"regions", regions_json(status.regions)}});
+                      {"regions", regions_json(status.regions)},
+{"stores", stores}});
 }
 
 std::string state_of(const NodeInfo& node) {
   if (!node.up) return "down";
-  if (node.draining) return node.slabs == 0 ? "drained" : "draining";
+  if (node.draining) return node.slabs == 0 && node.store_keys == 0 ? "drained" : "draining";
   return node.under_pressure ? "shedding" : "up";
 }
 
 std::string spill_of(const NodeInfo& node) {
   if (node.spill_bytes == 0) return "-";
   return format_size(node.spilled_bytes) + " of " + format_size(node.spill_bytes);
+}
+
+std::string format_stores(const PoolStatus& status) {
+  if (status.stores.empty()) return {};
+  std::uint64_t keys = 0;
+  std::uint64_t bytes = 0;
+  for (const NodeInfo& node : status.nodes) {
+    keys += node.up ? node.store_keys : 0;
+    bytes += node.up ? node.store_bytes : 0;
+  }
+  std::vector<std::vector<std::string>> rows{{"COPIES", "FINGERPRINT", "NAME"}};
+  for (const StoreInfo& store : status.stores) {
+    rows.push_back({std::to_string(store.copies), quote(store.fingerprint),
+                    printable(store.name) + (store.label.empty() ? "" : " +" + printable(store.label))});
+  }
+  return fmt::format("\nStores: {}, with {} keys and copies in {} that regions leave\n{}", status.stores.size(), keys, format_size(bytes), format_table(rows));
 }
 
 std::string as_text(const PoolStatus& status, const Summary& summary) {
@@ -95,14 +118,14 @@ std::string as_text(const PoolStatus& status, const Summary& summary) {
       status.nodes.size() - summary.nodes_down, status.nodes.size(),
       format_size(summary.used_bytes), format_size(summary.memory_bytes), format_table(rows),
       status.regions.size() - summary.regions_unhealthy, status.regions.size());
-  return text + format_regions(status.regions);
+  return text + format_regions(status.regions) + format_stores(status);
 }
 
 }  // namespace
 
 void add_status_command(Command& parent) {
   auto client = std::make_shared<Client>();
-  Command& command = parent.add_command("status", "Show the pool's nodes and regions");
+  Command& command = parent.add_command("status", "Show the pool's nodes, regions and stores");
   command.details = "The exit status is 1 if a node is down or a region is not healthy.";
   command.examples = {"farspan status --pool farspan://127.0.0.1:7411",
                       "farspan status --json | jq '.nodes[] | select(.up | not)'"};

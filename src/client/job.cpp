@@ -73,14 +73,7 @@ void Job::proceed() {
 }
 
 void Job::await_queue() {
-  const Duration waited = Clock::now() - operation_.started_;
-  if (!operation_.has_fixed_deadline() &&
-      waited >= *operation_.region_.pool().settings().queue_timeout) {
-    farspan::fail(ErrorCode::timed_out,
-                  "earlier work in the CUDA stream has not finished in {}; raise queue-timeout if "
-                  "that is normal",
-                  format_duration(waited));
-  }
+  check_queue_wait(operation_.terms_, operation_.region_.pool().settings(), Clock::now() - operation_.started_);
   port_->poll_again(keep_alive_, *this);
 }
 

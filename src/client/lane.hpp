@@ -54,8 +54,8 @@ class Lane {
     spare_steps_.splice(spare_steps_.begin(), steps, step.self);
   }
 
-  /// Keeps an operation until the callbacks that are running have returned.
-  void retire(std::shared_ptr<Operation> operation) {
+  /// Keeps an operation or a shift until the callbacks that are running have returned.
+  void retire(std::shared_ptr<void> operation) {
     retired_.push_back(std::move(operation));
     retired_.size() < kSpareSteps / 8 ? tidier_.schedule_lazily() : tidier_.schedule();
   }
@@ -77,7 +77,7 @@ class Lane {
   Buffers buffers_;
   std::list<Port> ports_;
   Step::List spare_steps_;
-  std::vector<std::shared_ptr<Operation>> retired_;
+  std::vector<std::shared_ptr<void>> retired_;
   transport::Loop::Chore tidier_{loop_, [this] { tidy(); }};
 };
 

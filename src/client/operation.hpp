@@ -35,6 +35,9 @@ struct Terms {
   std::function<void()> on_ending{};
 };
 
+/// Throws if `terms.after` has been waited for too long.
+void check_queue_wait(const Terms& terms, const ClientSettings& settings, Duration waited);
+
 /// One read, write, gather or scatter. A small one is a single Job on the calling thread's lane; a
 /// large one has a job on several lanes, which share its plan. The region must outlive it until it
 /// is done. Thread-safe.

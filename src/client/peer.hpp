@@ -52,6 +52,8 @@ class Peer {
 
   [[nodiscard]] const std::string& name() const { return endpoint_.name; }
   [[nodiscard]] Transport transport() const { return transport_; }
+  /// Whether that was not the choice of `auto`.
+  [[nodiscard]] bool is_asked_for() const { return settings_.transport != Transport::automatic; }
   /// Whether RDMA is in use, and has not been found to fail.
   [[nodiscard]] bool has_rails() const { return board_ && !board_->has_outage(); }
   /// Why it has no address, or else empty.

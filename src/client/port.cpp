@@ -131,7 +131,7 @@ void Port::start_sums() {
     return;
   }
   for (Step* step : steps) {
-    Copy& copy = channel.copies.emplace_back(Copy{.step = step, .error = {}});
+    Copy& copy = channel.copies.emplace_back(Copy{.passenger = step, .error = {}});
     try {
       step->start_sums(static_cast<device::Summer&>(*channel.copier));
     } catch (const std::exception&) {
@@ -141,11 +141,12 @@ void Port::start_sums() {
   mark(channel, steps.size());
 }
 
-void Port::copy(Direction direction, const Segment& segment, std::byte* staging, Step& step) {
+template <class ForEachPart>
+void Port::copy_parts(Direction direction, ForEachPart for_each_part, std::byte* staging, Passenger& passenger) {
   Channel& channel = channels_.at(static_cast<std::size_t>(direction));
-  Copy& copy = channel.copies.emplace_back(Copy{.step = &step, .error = {}});
+  Copy& copy = channel.copies.emplace_back(Copy{.passenger = &passenger, .error = {}});
   try {
-    segment.for_each_part([&](std::size_t offset, std::byte* caller, std::size_t size) {
+    for_each_part([&](std::size_t offset, std::byte* caller, std::size_t size) {
       direction == Direction::to_device ? channel.copier->copy(caller, staging + offset, size)
                                         : channel.copier->copy(staging + offset, caller, size);
     });
@@ -153,6 +154,17 @@ void Port::copy(Direction direction, const Segment& segment, std::byte* staging,
     copy.error = current_error();  // The parts that did start must still be awaited.
   }
   mark(channel, 1);
+}
+
+void Port::copy(Direction direction, const Segment& segment, std::byte* staging, Step& step) {
+  copy_parts(direction, [&](auto copy) { segment.for_each_part(copy); }, staging, step);
+}
+
+void Port::copy(Direction direction, std::span<const Item> pieces, std::uint64_t offset, std::byte* staging, Passenger& passenger) {
+  const auto for_each_part = [&](auto copy) {
+    for (const Item& piece : pieces) copy(piece.offset - offset, piece.data, piece.size);
+  };
+  copy_parts(direction, for_each_part, staging, passenger);
 }
 
 /// Has the channel's latest copies awaited.
@@ -205,7 +217,7 @@ bool Port::reap(Channel& channel) {
   while (!channel.copies.empty() && channel.copies.front().mark <= reached) {
     const Copy copy = std::move(channel.copies.front());
     channel.copies.pop_front();
-    copy.step->on_copied(copy.error ? &*copy.error : nullptr);
+    copy.passenger->on_copied(copy.error ? &*copy.error : nullptr);
   }
   return channel.copies.size() != before;
 }

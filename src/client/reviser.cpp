@@ -9,13 +9,31 @@ constexpr Duration kPeriod = 1s;
 
 }  // namespace
 
-void Reviser::add(std::weak_ptr<Atlas> atlas) {
+template <class T>
+void Reviser::add_to(std::vector<std::weak_ptr<T>>& list, std::weak_ptr<T> item) {
   const std::lock_guard lock(mutex_);
   if (!thread_.joinable()) thread_ = start_thread("farspan-revise", [this] { run(); });
-  if (atlases_.size() == atlases_.capacity()) {
-    std::erase_if(atlases_, [](const auto& other) { return other.expired(); });
+  if (list.size() == list.capacity()) {
+    std::erase_if(list, [](const auto& other) { return other.expired(); });
   }
-  atlases_.push_back(std::move(atlas));
+  list.push_back(std::move(item));
+}
+
+template <class T>
+std::vector<std::weak_ptr<T>> Reviser::open_ones(std::vector<std::weak_ptr<T>>& list) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(list, [](const auto& item) { return item.expired(); });
+  return list;
+}
+
+void Reviser::add(std::weak_ptr<Atlas> atlas) { add_to(atlases_, std::move(atlas)); }
+
+void Reviser::add(std::weak_ptr<Directory> directory) { add_to(directories_, std::move(directory)); }
+
+void Reviser::note_removal(std::string_view store) {
+  for (const auto& known : open_ones(directories_)) {
+    if (const auto directory = known.lock(); directory && directory->record().name == store) directory->revise();
+  }
 }
 
 void Reviser::wake() {
@@ -31,12 +49,6 @@ void Reviser::stop() {
     changed_.notify_all();
   }
   if (thread_.joinable()) thread_.join();
-}
-
-std::vector<std::weak_ptr<Atlas>> Reviser::open_atlases() {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(atlases_, [](const auto& atlas) { return atlas.expired(); });
-  return atlases_;
 }
 
 void Reviser::run() {
@@ -58,14 +70,15 @@ void Reviser::run() {
 
 void Reviser::answer_questions() {
   if (!is_asked_.exchange(false)) return;
-  for (const auto& known : open_atlases()) {
+  for (const auto& known : open_ones(atlases_)) {
     if (const auto atlas = known.lock(); atlas && atlas->has_question()) atlas->revise();
   }
 }
 
 void Reviser::look_out() {
-  const auto atlases = open_atlases();
-  if (atlases.empty()) return;
+  const auto atlases = open_ones(atlases_);
+  const auto directories = open_ones(directories_);
+  if (atlases.empty() && directories.empty()) return;
   std::map<Peer*, std::vector<protocol::Heat>> heat;
   for (const auto& known : atlases) {
     if (const auto atlas = known.lock()) atlas->collect_heat(heat);
@@ -75,6 +88,9 @@ void Reviser::look_out() {
   // Not for long, since questions wait meanwhile.
   const protocol::RegionReply news = pool_.session().find_node(Clock::now() + 2 * kPeriod);
   if (!news.reaches_catalog) return;
+  for (const auto& known : directories) {
+    if (const auto directory = known.lock()) directory->keep_up(news.members);
+  }
   for (const auto& known : atlases) {
     answer_questions();
     const auto atlas = known.lock();

@@ -4,11 +4,13 @@
 #include <thread>
 
 #include "client/atlas.hpp"
+#include "client/store/roll.hpp"
 
 namespace farspan::client {
 
 /// A thread that keeps the atlases of a client's open regions up to date: when transfers ask, and
-/// within moments of any change to the pool's slabs. It also tells nodes which slabs are in use.
+/// within moments of any change to the pool's slabs. It also tells nodes which slabs are in use,
+/// and keeps open stores' directories up to date.
 /// Thread-safe.
 class Reviser {
  public:
@@ -16,6 +18,9 @@ class Reviser {
   Reviser(Pool& pool, bool looks_out) : pool_(pool), looks_out_(looks_out) {}
 
   void add(std::weak_ptr<Atlas> atlas);
+  void add(std::weak_ptr<Directory> directory);
+  /// This client has removed the store with that name.
+  void note_removal(std::string_view store);
   /// An atlas has a question.
   void wake();
   /// Interrupt the session first.
@@ -23,7 +28,10 @@ class Reviser {
 
  private:
   void run();
-  std::vector<std::weak_ptr<Atlas>> open_atlases();
+  template <class T>
+  void add_to(std::vector<std::weak_ptr<T>>& list, std::weak_ptr<T> item);
+  template <class T>
+  std::vector<std::weak_ptr<T>> open_ones(std::vector<std::weak_ptr<T>>& list);
   void answer_questions();
   void look_out();
 
@@ -34,6 +42,7 @@ class Reviser {
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
   std::vector<std::weak_ptr<Atlas>> atlases_;
+  std::vector<std::weak_ptr<Directory>> directories_;
   std::thread thread_;
 };
 

@@ -113,10 +113,18 @@ std::string Session::call(Type type, const RegionRequest& request, Deadline dead
       deadline);
 }
 
-std::string Session::call(Type type, protocol::DrainRequest request, Deadline deadline) {
+std::string Session::call_in_pool(Type type, auto request, Deadline deadline) {
   request.pool = contacts_.pool();
   return call_until_answered(
       type, [&](unsigned /*tries*/) { return encode(request); }, allowance(type, 0), deadline);
+}
+
+std::string Session::call(Type type, protocol::DrainRequest request, Deadline deadline) {
+  return call_in_pool(type, std::move(request), deadline);
+}
+
+std::string Session::call(Type type, protocol::StoreRequest request, Deadline deadline) {
+  return call_in_pool(type, std::move(request), deadline);
 }
 
 std::string Session::acquire(Type type, RegionRequest& request, Deadline deadline) {

@@ -6,6 +6,7 @@
 
 #include "base/system.hpp"
 #include "client/contacts.hpp"
+#include "protocol/stores.hpp"
 
 namespace farspan::client {
 
@@ -39,6 +40,7 @@ class Session {
   /// Returns the reply's payload. The request may be carried out by several nodes.
   std::string call(protocol::Type type, const protocol::RegionRequest& request, Deadline deadline);
   std::string call(protocol::Type type, protocol::DrainRequest request, Deadline deadline);
+  std::string call(protocol::Type type, protocol::StoreRequest request, Deadline deadline);
 
   /// Like `call`, for a request that takes a lease, whose token it puts in `request`. If it fails,
   /// whatever it has done or may yet do is undone in the background.
@@ -60,6 +62,8 @@ class Session {
 
   std::string call_until_answered(protocol::Type type, const Compose& compose, Duration allowed,
                                   Deadline deadline);
+  /// For a request that needs no session.
+  std::string call_in_pool(protocol::Type type, auto request, Deadline deadline);
   /// The request, made out in this session's name.
   std::string sign(protocol::RegionRequest request);
   void release_later(std::uint64_t lease, bool undo);

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "client/passenger.hpp"
 #include "client/direct_fetch.hpp"
 #include "client/fetch.hpp"
 #include "client/put.hpp"
@@ -20,7 +21,7 @@ class Operation;
 ///
 /// Whole blocks of host memory are fetched and put in place, with nothing to deliver or collect. So
 /// are those of a GPU that can be reached directly, which then computes their sums.
-class Step {
+class Step final : public Passenger {
  public:
   using List = std::list<Step>;
 
@@ -50,7 +51,7 @@ class Step {
 
   // If these have failed, `error` says why.
   void on_fetched(const Error* error);
-  void on_copied(const Error* error);
+  void on_copied(const Error* error) override;
   void on_put(const Error* error) { error != nullptr ? end(error) : succeed(); }
 
   [[nodiscard]] Operation& operation() const { return *operation_; }

@@ -1,10 +1,16 @@
-farspan_layer(codec SOURCES block.cpp crc.cpp mend.cpp mixer.cpp stripes.cpp
-  USES farspan_base PRIVATE PkgConfig::isal)
+farspan_layer(codec SOURCES block.cpp crc.cpp mend.cpp mixer.cpp stripes.cpp value_sums.cpp
+  USES farspan_base PRIVATE OpenSSL::Crypto PkgConfig::isal)
+target_include_directories(farspan_codec SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(farspan_codec PRIVATE crc_avx2.cpp crc_avx512.cpp crc_sse.cpp gfni.cpp)
+  target_sources(farspan_codec PRIVATE crc_avx2.cpp crc_avx512.cpp crc_sse.cpp gfni.cpp
+    xxh3_avx2.cpp xxh3_avx512.cpp)
   set_source_files_properties(crc_sse.cpp PROPERTIES COMPILE_OPTIONS "-msse4.2;-mpclmul")
   set_source_files_properties(crc_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mvpclmulqdq")
   set_source_files_properties(crc_avx512.cpp PROPERTIES COMPILE_OPTIONS "-mavx512f;-mvpclmulqdq")
   set_source_files_properties(gfni.cpp PROPERTIES COMPILE_OPTIONS "-mavx512bw;-mgfni")
+  set_source_files_properties(xxh3_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-O3")
+  # GCC 12 takes its own undefined vectors for mistakes.
+  set_source_files_properties(xxh3_avx512.cpp PROPERTIES
+    COMPILE_OPTIONS "-mavx512f;-O3;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 endif()

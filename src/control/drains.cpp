@@ -1,5 +1,6 @@
 #include "control/drains.hpp"
 
+#include "base/log.hpp"
 #include "control/keys.hpp"
 #include "control/moves.hpp"
 #include "protocol/encoding.hpp"
@@ -48,12 +49,22 @@ std::uint64_t node_at(const Roster& roster, const std::string& address) {
       protocol::describe_region(outlook.stuck.front().region), others, format_size(free));
 }
 
+/// Its stores may have taken values since it last reported, and a review ends with a report.
+void ask_for_figures(const Ledger& ledger, const protocol::NodeRef& node) {
+  try {
+    ledger.fleet().send(node, protocol::Type::review, encode(protocol::SlabOrder{})).get();
+  } catch (const Error& error) {
+    log::debug("a node that is to be drained does not answer: {}", error.what());
+  }
+}
+
 std::uint64_t bytes_left(const Ledger& ledger, std::uint64_t node) {
   Catalog& catalog = ledger.catalog();
   if (const auto entry = catalog.get(key::node(node))) {
     if (!catalog.get(key::draining(node))) fail(ErrorCode::cancelled, "the drain has been undone");
     // While it has slabs, its own figure spares reading every record.
-    const std::uint64_t used = protocol::decode<protocol::NodeRecord>(entry->value).used_bytes;
+    const auto record = protocol::decode<protocol::NodeRecord>(entry->value);
+ const std::uint64_t used = record.used_bytes + (record.store_keys != 0 ? record.store_bytes : 0);
     if (used != 0 && catalog.get(key::alive(node))) return used;
   }
   std::uint64_t bytes = 0;
@@ -76,7 +87,8 @@ protocol::DrainReply drain(const Ledger& ledger, const protocol::DrainRequest& r
   const DrainOutlook outlook = foresee_drain(ledger.list(), roster, node);
   if (!outlook.stuck.empty()) refuse(outlook, roster);
   if (request.node == 0) {
-    catalog.commit({.conditions = {{key::draining(node), 0}}, .puts = {{key::draining(node), ""}}});
+    if (roster.is_up(node)) ask_for_figures(ledger, roster.find(node)->record.node);
+    catalog.commit({.conditions = {{key::draining(node), 0}}, .puts = {{key::draining(node), ""}, {key::kMembers, ""}}});
   }
   return {node, bytes_left(ledger, node)};
 }
@@ -85,7 +97,7 @@ void undrain(Catalog& catalog, const protocol::DrainRequest& request) {
   const std::string key = key::draining(node_at(Roster(catalog), request.address));
   while (const auto entry = catalog.get(key)) {
     if (entry->value == key::kLeaving) fail(ErrorCode::busy, "it has been told to stop");
-    catalog.commit({.conditions = {{key, entry->revision}}, .erases = {key}});
+    catalog.commit({.conditions = {{key, entry->revision}}, .puts = {{key::kMembers, ""}}, .erases = {key}});
   }
 }
 

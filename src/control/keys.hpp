@@ -41,6 +41,9 @@ inline constexpr const char* kWarden = "warden";
 /// Empty. Put again whenever a slab moves, so that clients know when to look at their regions.
 inline constexpr const char* kLayouts = "layouts";
 
+/// Empty. Put again when a node joins or leaves, a drain begins or ends, or a store is removed.
+inline constexpr const char* kMembers = "members";
+
 /// Empty. The pool has had a zone or a second machine, though those may be restarting now.
 inline constexpr const char* kDomains = "domains";
 
@@ -64,6 +67,10 @@ inline std::string region(std::uint64_t region) { return kRegions + id(region); 
 
 /// The id of the region. Names are per tenant, and every client is the tenant "default".
 inline std::string name(std::string_view name) { return fmt::format("names/default/{}", name); }
+
+/// A StoreRecord.
+inline constexpr const char* kStores = "stores/";
+inline std::string store(std::string_view name) { return fmt::format("{}default/{}", kStores, name); }
 
 /// The session's generation. Expires after the scratch timeout, or soon after its connection
 /// closes.

@@ -1,7 +1,7 @@
 #include "control/status.hpp"
 
 #include "control/keys.hpp"
-#include "control/membership.hpp"
+#include "control/stores.hpp"
 
 namespace farspan::control {
 namespace {
@@ -61,7 +61,11 @@ PoolStatus pool_status(const Ledger& ledger, bool with_scratch) {
     status.nodes.push_back({node.node.address, up, node.hosts_catalog, node.memory_bytes,
                             node.used_bytes, node.slabs, node.corrupt_reads, node.host, node.zone,
                             node.labels, is_draining, node.under_pressure, node.spill_bytes,
-                            node.spilled_bytes});
+                            node.spilled_bytes, node.store_bytes, node.store_keys});
+  }
+  if (with_scratch) {
+    for (const protocol::StoreRecord& store : list_stores(ledger.catalog()))
+      status.stores.push_back({store.name, store.fingerprint, store.copies, store.label});
   }
   const auto writers = key::last_ids(ledger.catalog().list(key::kWriters));
 

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "control/drains.hpp"
 #include "control/status.hpp"
+#include "control/stores.hpp"
 #include "protocol/encoding.hpp"
 
 namespace farspan::node {
@@ -48,6 +49,8 @@ Workers& ControlService::workers_for(Type type) {
     case Type::revise:
     case Type::drain:
     case Type::undrain:
+    case Type::store_open:
+    case Type::store_remove:
     case Type::list:
     case Type::status: return clients_;
     default:
@@ -100,6 +103,11 @@ std::string ControlService::answer(Type type, const std::string& payload, Attach
       return encode(control::drain(parts_.ledger, admit<protocol::DrainRequest>(payload)));
     case Type::undrain:
       control::undrain(parts_.ledger.catalog(), admit<protocol::DrainRequest>(payload));
+      return {};
+    case Type::store_open:
+      return encode(control::open_store(parts_.ledger.catalog(), admit<protocol::StoreRequest>(payload)));
+    case Type::store_remove:
+      control::remove_store(parts_.ledger.catalog(), admit<protocol::StoreRequest>(payload));
       return {};
     case Type::list:
     case Type::status:

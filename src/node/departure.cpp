@@ -22,10 +22,10 @@ constexpr Duration kNoticeTime = 2500ms;
 
 class Departure {
  public:
-  Departure(std::uint64_t self, const SlabTable& slabs, const control::Ledger& ledger,
+  Departure(std::uint64_t self, const SlabTable& slabs, const StoreTable& stores, const control::Ledger& ledger,
             Duration timeout, const std::function<bool()>& is_cut_short)
       : self_(self),
-        slabs_(slabs),
+        slabs_(slabs), stores_(stores),
         ledger_(ledger),
         limit_(Clock::now() + timeout),
         is_cut_short_(is_cut_short) {}
@@ -41,13 +41,13 @@ class Departure {
 
   void move_away() {
     if (!has_time()) return;
-    ledger_.catalog().commit({.puts = {{key::draining(self_), key::kLeaving}}});
+    ledger_.catalog().commit({.puts = {{key::draining(self_), key::kLeaving}, {key::kMembers, ""}}});
     while (true) {
       const Clock::time_point start = Clock::now();
       look();
       const Duration took = Clock::now() - start;
       const bool has_more =
-          is_part_of_a_creation() || foresee_drain(records_, *roster_, self_).movable_bytes != 0;
+          is_part_of_a_creation() || has_values_to_hand_over() || foresee_drain(records_, *roster_, self_).movable_bytes != 0;
       if (!has_more || !wait(kPoll + took)) return;
     }
   }
@@ -135,6 +135,11 @@ class Departure {
     return false;
   }
 
+  [[nodiscard]] bool has_values_to_hand_over() const {
+    const auto& members = roster_->members();
+    return !stores_.is_empty() && std::any_of(members.begin(), members.end(), [](const control::Member& member) { return member.up && !member.is_draining; });
+  }
+
   bool has_time() {
     if (is_cut_short_ && is_cut_short_()) limit_ = {};
     return Clock::now() < limit_;
@@ -151,6 +156,7 @@ class Departure {
 
   const std::uint64_t self_;
   const SlabTable& slabs_;
+  const StoreTable& stores_;
   const control::Ledger& ledger_;
   Clock::time_point limit_;
   const std::function<bool()>& is_cut_short_;
@@ -160,12 +166,12 @@ class Departure {
 
 }  // namespace
 
-std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const control::Ledger& ledger,
+std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreTable& stores, const control::Ledger& ledger,
                             CatalogFate fate, Duration timeout,
                             const std::function<bool()>& is_cut_short) {
   slabs.stop_reserving();
-  if (slabs.used() == 0 && fate == CatalogFate::stays) return {};
-  Departure departure(self, slabs, ledger, timeout, is_cut_short);
+  if (slabs.used() == 0 && stores.is_empty() && fate == CatalogFate::stays) return {};
+  Departure departure(self, slabs, stores, ledger, timeout, is_cut_short);
   departure.persist([&] {
     if (fate != CatalogFate::ends) departure.move_away();
     departure.look();

@@ -65,6 +65,10 @@ void Dispatcher::on_request(transport::Connection& connection, const protocol::H
     case Type::rdma_grant:
       return with_context([&] { return "node " + name_; },
                           [&] { serve_rdma(connection, request, payload); });
+    case Type::value_put:
+    case Type::value_get:
+    case Type::value_ask:
+      return with_context([&] { return "node " + name_; }, [&] { stores_.on_request(connection, request, payload); });
     case Type::heat: note_heat(payload); return connection.reply(request);
     default: return control_.on_request(connection, request, payload, attachment_);
   }
@@ -123,8 +127,8 @@ bool Dispatcher::read(transport::Connection& connection, const protocol::Header&
       connection.reply_room(trailer_bytes + (is_zero_copy ? 0 : block_bytes)));
   if (!is_intact.has_value()) return false;
   if (is_zero_copy) {
-    connection.reply_from_room(request, trailer_bytes, {slab_, slab_->fd()},
-                               request.block * codec::kBlockBytes, block_bytes);
+    const transport::FileRange range{request.block * codec::kBlockBytes, block_bytes};
+    connection.reply_from_room(request, trailer_bytes, {slab_, slab_->fd()}, {&range, 1});
     return true;
   }
   // Whoever surveys is mending it already.

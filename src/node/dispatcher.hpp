@@ -7,17 +7,17 @@
 namespace farspan::node {
 
 /// Answers one connection: requests about blocks in RAM at once, those about spilled ones on the
-/// disk's threads, and the rest through the control service.
+/// disk's threads, and the rest through the other services.
 class Dispatcher final : public transport::Handler {
  public:
   /// `name` and the other parts outlive it.
   Dispatcher(const std::string& name, SlabTable& slabs, Scrubber& scrubber, ControlService& control,
-             RdmaService& rdma)
+             RdmaService& rdma, StoreService& stores)
       : name_(name),
         slabs_(slabs),
         scrubber_(scrubber),
         control_(control),
-        rdma_(rdma),
+        rdma_(rdma), stores_(stores),
         attachment_(control.make_attachment()) {}
 
   void on_request(transport::Connection& connection, const protocol::Header& request,
@@ -47,6 +47,7 @@ class Dispatcher final : public transport::Handler {
   Scrubber& scrubber_;
   ControlService& control_;
   RdmaService& rdma_;
+  StoreService& stores_;
   std::optional<RdmaService::Caller> rdma_caller_;
   const std::shared_ptr<Attachment> attachment_;
   // The slab of the last request, which spares most requests the table's lock.

@@ -4,6 +4,7 @@
 
 #include "base/log.hpp"
 #include "control/keys.hpp"
+#include "control/stores.hpp"
 #include "protocol/encoding.hpp"
 
 namespace farspan::node {
@@ -13,6 +14,8 @@ namespace key = control::key;
 
 /// Enough for a client to find a live one, whatever has failed.
 constexpr std::size_t kMaxOthers = 8;
+/// Stores change all the time, so their figures wait this long unless they change by a 16th.
+constexpr Duration kStoreFiguresAge = 5s;
 
 }  // namespace
 
@@ -55,6 +58,14 @@ bool Heartbeat::leave() {
 
 void Heartbeat::describe() {
   slabs_.describe(self_);
+  protocol::NodeRecord stores;
+  stores_.describe(stores);
+  const auto [fewer, more] = std::minmax(stores.store_keys, self_.store_keys);
+  if (more - fewer > more / 16 || Clock::now() - stores_described_at_ >= kStoreFiguresAge) {
+    self_.store_keys = stores.store_keys;
+    self_.store_bytes = stores.store_bytes;
+    stores_described_at_ = Clock::now();
+  }
   self_.under_pressure = is_under_pressure_;
   // In twentieths, since each change is a write to the catalog.
   const Duration age = Clock::now() - started_;
@@ -68,6 +79,14 @@ void Heartbeat::report() {
   reported_.reset();
   catalog_.commit({.puts = {{key::node(id_), encode(self_)}}});
   reported_ = self_;
+}
+
+void Heartbeat::try_report() {
+  try {
+    report();
+  } catch (const Error& error) {
+    log::debug("cannot report to the pool: {}", error.what());
+  }
 }
 
 void Heartbeat::check_in() {
@@ -86,8 +105,13 @@ void Heartbeat::check_in() {
 void Heartbeat::look_around() {
   const auto layouts = catalog_.get(key::kLayouts);
   std::optional<std::vector<protocol::NodeRef>> others;
-  if (Clock::now() >= next_listing_) {
+  const std::uint64_t revision = catalog_.get(key::kMembers).value_or(control::Entry()).revision;
+  News fresh = news();
+  if (Clock::now() >= next_listing_ || revision != listed_revision_) {
     const control::Roster roster(catalog_);
+    listed_revision_ = revision;
+    const control::Member* self = roster.find(id_);
+    fresh = {control::digest_members(roster) + revision, self != nullptr && self->is_draining};
     others.emplace();
     for (const control::Member& member : roster.members()) {
       if (member.up && member.record.node.id != id_) others->push_back(member.record.node);
@@ -101,13 +125,20 @@ void Heartbeat::look_around() {
   const std::lock_guard lock(news_mutex_);
   reached_at_ = Clock::now();
   layouts_ = layouts ? layouts->revision : 0;
+  news_ = fresh;
   if (others) others_ = std::move(*others);
+}
+
+Heartbeat::News Heartbeat::news() const {
+  const std::lock_guard lock(news_mutex_);
+  return news_;
 }
 
 void Heartbeat::tell(protocol::RegionReply& reply, bool with_others) const {
   const std::lock_guard lock(news_mutex_);
   reply.reaches_catalog = Clock::now() - reached_at_ < period() + 1s;
   reply.layouts = layouts_;
+  reply.members = news_.members;
   if (with_others) reply.others = others_;
 }
 

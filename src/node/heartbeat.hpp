@@ -2,7 +2,7 @@
 
 #include "control/membership.hpp"
 #include "control/routine.hpp"
-#include "node/slab_table.hpp"
+#include "node/store/table.hpp"
 
 namespace farspan::node {
 
@@ -10,9 +10,9 @@ namespace farspan::node {
 /// node, so that answering them never waits for the catalog. Thread-safe.
 class Heartbeat {
  public:
-  Heartbeat(protocol::NodeRecord self, const SlabTable& slabs, control::Catalog& catalog,
+  Heartbeat(protocol::NodeRecord self, const SlabTable& slabs, const StoreTable& stores, control::Catalog& catalog,
             Duration timeout, Duration ramp)
-      : slabs_(slabs),
+      : slabs_(slabs), stores_(stores),
         catalog_(catalog),
         id_(self.node.id),
         timeout_(timeout),
@@ -29,10 +29,20 @@ class Heartbeat {
 
   /// Tells the catalog this node's figures now, if they have changed.
   void report();
+  /// The same, unless the catalog is away.
+  void try_report();
   void set_pressure(bool is_under_pressure) { is_under_pressure_ = is_under_pressure; }
 
   /// Fills in what any reply to a client says about the pool.
   void tell(protocol::RegionReply& reply, bool with_others) const;
+
+  struct News {
+    /// As in RegionReply.
+    std::uint64_t members = 0;
+    /// Of this node.
+    bool is_draining = false;
+  };
+  [[nodiscard]] News news() const;
 
  private:
   [[nodiscard]] Duration period() const { return std::min<Duration>(timeout_ / 4, 1s); }
@@ -41,6 +51,7 @@ class Heartbeat {
   void describe();
 
   const SlabTable& slabs_;
+  const StoreTable& stores_;
   control::Catalog& catalog_;
   const std::uint64_t id_;
   const Duration timeout_;
@@ -49,15 +60,18 @@ class Heartbeat {
   std::function<void()> on_lapse_;
   std::atomic<bool> is_under_pressure_{false};
   Clock::time_point next_listing_;
+  std::uint64_t listed_revision_ = 0;
 
   std::mutex report_mutex_;  // Guards this group, and makes the latest figures land last.
   protocol::NodeRecord self_;
   std::optional<protocol::NodeRecord> reported_;
   bool is_member_ = false;
+  Clock::time_point stores_described_at_;
 
   mutable std::mutex news_mutex_;  // Guards this group.
   Clock::time_point reached_at_;
   std::uint64_t layouts_ = 0;
+  News news_;
   std::vector<protocol::NodeRef> others_;
 
   control::Routine routine_{"farspan-report", "report to the pool"};

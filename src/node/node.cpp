@@ -69,7 +69,9 @@ Node::Node(const NodeSettings& settings, Reach reach)
   const Home home(settings, bound ? HostPort::parse(self_.address).host : "");
   slabs_.set_site({home.numa_node(), rdma_.fabric(), *settings.rdma_devices != "auto",
                    disk_ ? &*disk_ : nullptr});
-  rdma_.start(slabs_, settings);
+  stores_.emplace(slabs_, settings.system_root, headroom_of(settings));
+  store_service_.emplace(self_.address, *stores_, slabs_.disk());
+  rdma_.start(slabs_, *store_service_, settings);
   assemble(settings, host);
   server_.emplace(transport::Server::Options{{self_.id, self_.address},
                                              *settings.threads,
@@ -77,7 +79,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
                                              reach == Reach::own_process},
                   std::move(listeners), [this] {
                     return std::make_unique<Dispatcher>(self_.address, slabs_, *scrubber_,
-                                                        *control_, rdma_);
+                                                        *control_, rdma_, *store_service_);
                   });
   try {
     with_context(context, [this] { start(); });
@@ -126,14 +128,15 @@ void Node::assemble(const NodeSettings& settings, const std::optional<NodeRef>& 
     warden_.emplace(*ledger_, *coordinator_, *mender_, self_.id,
                     settings.etcd ? settings.node_timeout : std::nullopt);
   }
-  heartbeat_.emplace(introduce(settings, self_), slabs_, *catalog_, *settings.node_timeout,
+  heartbeat_.emplace(introduce(settings, self_), slabs_, *stores_, *catalog_, *settings.node_timeout,
                      *settings.ramp);
   filler_.emplace(slabs_, *ledger_, bulk_, *heartbeat_, *settings.repair_rate);
   upkeep_.emplace(self_.id, slabs_, *ledger_, *sessions_, *filler_);
   scrubber_.emplace(slabs_, *mender_, *settings.scrub_rate);
   const std::uint64_t headroom = headroom_of(settings);
   spiller_.emplace(slabs_, settings.system_root, headroom);
-  shedder_.emplace(slabs_, *ledger_, *heartbeat_, *spiller_, settings.system_root, headroom);
+  keeper_.emplace(self_.id, *stores_, *catalog_, bulk_, *heartbeat_);
+  shedder_.emplace(slabs_, *stores_, *ledger_, *heartbeat_, *spiller_, settings.system_root, headroom);
   control_.emplace(ControlService::Parts{
       self_, pool_, settings.etcd ? NodeRef{} : host.value_or(self_), slabs_, *whole_catalog_,
       *ledger_, *sessions_, *coordinator_, *heartbeat_, *upkeep_});
@@ -147,11 +150,13 @@ void Node::start() {
   scrubber_->start();
   spiller_->start();
   shedder_->start();
+  keeper_->start();
   if (warden_) warden_->start();
 }
 
 std::vector<Holding> Node::drain(const std::function<bool()>& is_cut_short) {
-  return depart(self_.id, slabs_, *ledger_, catalog_fate_, drain_timeout_, is_cut_short);
+  if (!stores_->is_empty()) heartbeat_->try_report();
+  return depart(self_.id, slabs_, *stores_, *ledger_, catalog_fate_, drain_timeout_, is_cut_short);
 }
 
 Node::~Node() { shut_down(); }
@@ -159,7 +164,7 @@ Node::~Node() { shut_down(); }
 void Node::shut_down() {
   std::vector routines{&heartbeat_->routine(), &heartbeat_->pulse(), &upkeep_->routine(),
                        &filler_->routine(),    &mender_->routine(),  &scrubber_->routine(),
-                       &shedder_->routine(),   &spiller_->routine()};
+                       &shedder_->routine(),   &spiller_->routine(), &keeper_->routine()};
   if (warden_) routines.push_back(&warden_->routine());
   for (control::Routine* routine : routines) routine->ask_to_stop();
   slabs_.stop_reserving();

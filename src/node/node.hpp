@@ -7,6 +7,7 @@
 #include "node/rdma_service.hpp"
 #include "node/scrubber.hpp"
 #include "node/shedder.hpp"
+#include "node/store/keeper.hpp"
 #include "transport/server.hpp"
 
 namespace farspan::node {
@@ -44,6 +45,8 @@ class Node {
   std::optional<SpillDisk> disk_;
   RdmaService rdma_;
   SlabTable slabs_;
+  std::optional<StoreTable> stores_;
+  std::optional<StoreService> store_service_;
   control::Fleet fleet_;
   /// For blocks, which heartbeats must not queue behind.
   control::Fleet bulk_;
@@ -62,6 +65,7 @@ class Node {
   std::optional<Scrubber> scrubber_;
   std::optional<Spiller> spiller_;
   std::optional<Shedder> shedder_;
+  std::optional<StoreKeeper> keeper_;
   std::optional<transport::Server> server_;
   std::optional<ControlService> control_;
 };

@@ -36,8 +36,9 @@ std::string RdmaService::describe() const {
   return fabric_ ? "offers RDMA through " + fabric_->names() : "offers no RDMA: " + obstacle_;
 }
 
-void RdmaService::start(SlabTable& slabs, const NodeSettings& settings) {
+void RdmaService::start(SlabTable& slabs, StoreService& stores, const NodeSettings& settings) {
   slabs_ = &slabs;
+  stores_ = &stores;
   for (unsigned i = 0; fabric_ && i < *settings.threads; ++i) {
     threads_.emplace_back(*fabric_, *settings.spin);
   }
@@ -69,7 +70,7 @@ void RdmaService::Caller::connect(const protocol::RdmaConnect& request,
       }
       if (!thread.completions) thread.completions.emplace(thread.loop, *service.fabric_);
       const auto made = thread.sessions.try_emplace(key, *thread.completions, thread.bounce,
-                                                    *service.slabs_, request);
+                                                    *service.slabs_, *service.stores_, request);
       transport::rdma::QueuePair& pair = made.first->second.pair();
       const protocol::RdmaAccept accept{pair.end(), service.probe_->keys().describe()};
       pair.join(request.client, [answer, accept](const Error* error) {

@@ -40,7 +40,7 @@ class RdmaService {
   /// For the log.
   [[nodiscard]] std::string describe() const;
 
-  void start(SlabTable& slabs, const NodeSettings& settings);
+  void start(SlabTable& slabs, StoreService& stores, const NodeSettings& settings);
   /// Once no Caller is left.
   void stop();
 
@@ -60,6 +60,7 @@ class RdmaService {
   std::string obstacle_;
   std::optional<transport::rdma::Pinned> probe_;
   SlabTable* slabs_ = nullptr;
+  StoreService* stores_ = nullptr;
   std::deque<Thread> threads_;
   std::atomic<std::uint64_t> callers_{0};
 };

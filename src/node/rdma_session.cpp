@@ -27,11 +27,11 @@ constexpr Duration kLongestStandstill = 3s;
 }  // namespace
 
 RdmaSession::RdmaSession(transport::rdma::Completions& completions, transport::rdma::Bounce& bounce,
-                         SlabTable& slabs, const protocol::RdmaConnect& request)
+                         SlabTable& slabs, StoreService& stores, const protocol::RdmaConnect& request)
     : loop_(completions.loop()),
       fabric_(completions.fabric()),
       bounce_(bounce),
-      slabs_(slabs),
+      slabs_(slabs), stores_(stores),
       nic_(1U << request.nic),
       first_rooms_(std::in_place, fabric_, kRdmaCredits * kRdmaReplyBytes + kRdmaRequestBytes,
                    nic_),
@@ -79,12 +79,15 @@ void RdmaSession::on_message(std::size_t slot, std::size_t bytes) {
 void RdmaSession::parse(Write& write, std::size_t bytes) {
   protocol::Header& header = write.header;
   std::memcpy(&header, room(write.slot), sizeof header);
-  const bool is_pull = header.type == protocol::Type::pull;
+  using protocol::Type;
+  const bool is_pull = header.type == Type::pull || header.type == Type::value_pull;
+  const bool is_put = header.type == Type::value_put || header.type == Type::value_pull;
   const std::size_t lead = sizeof header + (is_pull ? sizeof write.source : 0);
   const std::size_t unit = is_pull ? sizeof(codec::Trailer) : codec::kStoredBlockBytes;
-  if (header.magic != protocol::kMagic || (!is_pull && header.type != protocol::Type::write) ||
+  if (is_put) write.facts = std::make_shared<protocol::ValueFacts>();
+  if (header.magic != protocol::kMagic || (!is_pull && !is_put && header.type != Type::write) ||
       header.blocks == 0 || header.blocks > protocol::kMaxPullBlocks ||
-      bytes != lead + header.blocks * unit) {
+      (is_put ? bytes < lead : bytes != lead + header.blocks * unit)) {
     fail(ErrorCode::protocol, "a message of {} bytes is not a write", bytes);
   }
   if (is_pull) std::memcpy(&write.source, room(write.slot) + sizeof header, sizeof write.source);
@@ -115,7 +118,7 @@ void RdmaSession::on_lull() {
 
 bool RdmaSession::advance(Write& write) {
   const protocol::Header& header = write.header;
-  if (!write.slab) {
+  if (!write.slab && !write.facts) {
     write.slab = slabs_.find(header.slab);
     if (!write.slab) fail_gone();
     write.slab->note_use();
@@ -128,6 +131,7 @@ bool RdmaSession::advance(Write& write) {
     retry_.fire_by(Clock::now() + kBusyPause);
     return false;
   }
+  if (write.facts) return advance_put(write);
   if (header.type == protocol::Type::pull && write.last_work == 0) {
     if (!pull(write)) retry_.fire_by(Clock::now() + kBusyPause);
     return false;
@@ -140,6 +144,39 @@ bool RdmaSession::advance(Write& write) {
   const std::byte* in = write.last_work != 0 ? write.buffer.data() : write.payload.data();
   if (write.slab->try_write(header.epoch, header.block, header.blocks, in)) return true;
   if (write.slab->is_spilled()) hand_to_disk(write, in);
+  retry_.fire_by(Clock::now() + kBusyPause);
+  return false;
+}
+
+bool RdmaSession::advance_put(Write& write) {
+  transport::Bytes whole = write.payload;
+  if (write.header.type == protocol::Type::value_pull) {
+    const std::size_t bytes = protocol::parse_request(write.payload).bytes;
+    if (bytes == 0 || bytes > protocol::kMaxPutBytes) fail(ErrorCode::protocol, "a part cannot have {} bytes", bytes);
+    if (write.last_work == 0) {
+      const bool is_crowded = bytes_for_disk() != 0 && (slabs_.disk()->is_crowded() || bytes_for_disk() >= kMostBytesForDisk);
+      if (is_crowded || !pair_->has_room(kWorkToReserve) || bounce_.lent_bytes() >= kMostBufferedBytes) {
+        retry_.fire_by(Clock::now() + kBusyPause);
+      } else {
+        read_source(write, take_buffer(write, bytes), bytes);
+      }
+      return false;
+    }
+    if (write.last_work > done_) return false;
+    whole = {write.buffer.data(), write.payload.size() + bytes};
+  }
+  if (const auto facts = stores_.try_put(whole)) {
+    *write.facts = *facts;
+    return true;
+  }
+  const auto outcome = std::make_shared<std::promise<void>>();
+  write.on_disk = outcome->get_future();
+  stores_.put_later(whole, [outcome, own = write.facts](const protocol::ValueFacts* facts, const Error* error) {
+    if (error != nullptr) return outcome->set_exception(std::make_exception_ptr(*error));
+    *own = *facts;
+    outcome->set_value();
+  });
+  write.buffer.give_back();
   retry_.fire_by(Clock::now() + kBusyPause);
   return false;
 }
@@ -184,22 +221,31 @@ bool RdmaSession::pull(Write& write) {
     if (write.slab->is_spilled() &&
         bytes_for_disk() >= (slabs_.disk()->is_crowded() ? 1 : kMostBytesForDisk))
       return false;
-    std::byte* room = write.buffer.take(bounce_, write.payload.size() + bytes);
-    target = pair_->local(std::copy(write.payload.begin(), write.payload.end(), room),
-                          write.buffer.keys());
+    target = take_buffer(write, bytes);
   }
+  read_source(write, target, bytes);
+  return true;
+}
+
+/// Returns where the bytes go: after a copy of the payload.
+QueuePair::Place RdmaSession::take_buffer(Write& write, std::size_t bytes) {
+  std::byte* room = write.buffer.take(bounce_, write.payload.size() + bytes);
+  return pair_->local(std::copy(write.payload.begin(), write.payload.end(), room), write.buffer.keys());
+}
+
+void RdmaSession::read_source(Write& write, QueuePair::Place target, std::size_t bytes) {
   pair_->read(target, {write.source.address, write.source.key}, bytes, 0, write.source.stride);
   pair_->signal();
   write.last_work = pair_->added();
-  return true;
 }
 
 /// An entry of the ring is free again in time, because the client must have had its reply before it
 /// could ask so often.
 void RdmaSession::reply(const Write& write, const Error* error) {
   protocol::Header header = write.header;
-  const std::string_view message = std::string_view(error != nullptr ? error->what() : "")
+  std::string_view message = std::string_view(error != nullptr ? error->what() : "")
                                        .substr(0, kRdmaReplyBytes - sizeof header);
+  if (error == nullptr && write.facts) message = {reinterpret_cast<const char*>(write.facts.get()), sizeof *write.facts};
   header.status = error != nullptr ? static_cast<std::uint8_t>(error->code()) : 0;
   header.payload_bytes = message.size();
   std::byte* out = first_rooms_->data() + replies_++ % kRdmaCredits * kRdmaReplyBytes;

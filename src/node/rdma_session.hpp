@@ -3,19 +3,19 @@
 #include <future>
 #include <list>
 
-#include "node/slab_table.hpp"
+#include "node/store/service.hpp"
 #include "transport/byte_queue.hpp"
 #include "transport/rdma/queue_pair.hpp"
 
 namespace farspan::node {
 
-/// The node's end of one queue pair. The NIC answers reads by itself; this carries out writes. It
+/// The node's end of one queue pair. The NIC answers reads by itself; this carries out writes and puts. It
 /// never waits for a slab, since it may be the one that a slab is waiting for. All calls are made
 /// on its loop.
 class RdmaSession final : transport::rdma::QueuePair::Owner {
  public:
   RdmaSession(transport::rdma::Completions& completions, transport::rdma::Bounce& bounce,
-              SlabTable& slabs, const protocol::RdmaConnect& request);
+              SlabTable& slabs, StoreService& stores, const protocol::RdmaConnect& request);
   ~RdmaSession() { close(); }
 
   [[nodiscard]] transport::rdma::QueuePair& pair() const { return *pair_; }
@@ -34,6 +34,8 @@ class RdmaSession final : transport::rdma::QueuePair::Owner {
     transport::rdma::Bounce::Loan buffer;
     /// Valid once a copy of it has been handed to the disk's threads.
     std::future<void> on_disk;
+    /// Set for the put of a value, and shared with those threads.
+    std::shared_ptr<protocol::ValueFacts> facts;
   };
 
   void close();
@@ -42,7 +44,10 @@ class RdmaSession final : transport::rdma::QueuePair::Owner {
   void parse(Write& write, std::size_t bytes);
   /// Returns whether it has been carried out.
   bool advance(Write& write);
+  bool advance_put(Write& write);
   bool pull(Write& write);
+  void read_source(Write& write, transport::rdma::QueuePair::Place target, std::size_t bytes);
+  [[nodiscard]] transport::rdma::QueuePair::Place take_buffer(Write& write, std::size_t bytes);
   void hand_to_disk(Write& write, const std::byte* in);
   [[nodiscard]] std::size_t bytes_for_disk() const;
   void reply(const Write& write, const Error* error);
@@ -58,6 +63,7 @@ class RdmaSession final : transport::rdma::QueuePair::Owner {
   transport::rdma::Fabric& fabric_;
   transport::rdma::Bounce& bounce_;
   SlabTable& slabs_;
+  StoreService& stores_;
   const transport::rdma::NicSet nic_;
   /// A ring of replies and the first slot, then the other slots.
   std::optional<transport::rdma::Pinned> first_rooms_;

@@ -40,7 +40,8 @@ void Shedder::round() {
       if (const auto slab = slabs_.find(id)) slab->cool();
     }
   }
-  const std::uint64_t available = memory_limits(root_).available_bytes;
+  std::uint64_t available = memory_limits(root_).available_bytes;
+  if (available < headroom_) available += stores_.relieve(2 * headroom_ - available);
   // Slabs are taken again only well above the mark, or they would go back and forth.
   const bool was_under_pressure = is_under_pressure_;
   is_under_pressure_ = available / (was_under_pressure ? 2 : 1) < headroom_;

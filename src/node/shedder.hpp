@@ -10,13 +10,13 @@ namespace farspan::node {
 /// The setting `headroom`, or its default.
 std::uint64_t headroom_of(const NodeSettings& settings);
 
-/// Gives memory back when the node's own machine or cgroup runs short of it: the node takes no new
-/// slabs, and spills those that clients have used least, or else has others take them over.
+/// Gives memory back when the node's own machine or cgroup runs short of it: stores evict first.
+/// The node takes no new slabs, and spills those that clients have used least, or else has others take them over.
 class Shedder {
  public:
-  Shedder(SlabTable& slabs, const control::Ledger& ledger, Heartbeat& heartbeat, Spiller& spiller,
+  Shedder(SlabTable& slabs, StoreTable& stores, const control::Ledger& ledger, Heartbeat& heartbeat, Spiller& spiller,
           std::string root, std::uint64_t headroom)
-      : slabs_(slabs),
+      : slabs_(slabs), stores_(stores),
         ledger_(ledger),
         heartbeat_(heartbeat),
         spiller_(spiller),
@@ -31,6 +31,7 @@ class Shedder {
   void shed(std::uint64_t bytes);
 
   SlabTable& slabs_;
+  StoreTable& stores_;
   const control::Ledger& ledger_;
   Heartbeat& heartbeat_;
   Spiller& spiller_;

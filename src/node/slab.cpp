@@ -13,6 +13,7 @@
 #include "base/units.hpp"
 #include "control/placement.hpp"
 #include "node/fencing.hpp"
+#include "node/memfd.hpp"
 #include "topology/numa.hpp"
 
 namespace farspan::node {
@@ -21,27 +22,9 @@ namespace {
 using codec::kBlockBytes;
 using codec::Trailer;
 
-// Older C libraries lack the names, and older kernels refuse the advice, which does no harm.
-constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, Linux 5.14
-constexpr int kCollapse = 25;       // MADV_COLLAPSE, Linux 6.1
-
 constexpr std::size_t kStepBytes = 32_MiB;
 /// From this size a write goes past the cache, which it would only flush.
 constexpr std::size_t kStreamingBytes = 64_KiB;
-
-/// Makes a stretch of the file real memory, so that touching it can never raise SIGBUS.
-void commit(int file, const Pages& memory, std::size_t from, std::size_t size) {
-  // Few systems give shared memory huge pages unasked. Collapsing needs one small page in each.
-  const std::size_t huge = size / kHugePageBytes * kHugePageBytes;
-  for (std::size_t at = 0; at < huge; at += kHugePageBytes) {
-    if (pwrite(file, "", 1, static_cast<off_t>(from + at)) != 1) fail_errno("reserve memory");
-  }
-  if (huge != 0) madvise(memory.data() + from, huge, kCollapse);
-  while (fallocate(file, 0, static_cast<off_t>(from), static_cast<off_t>(size)) != 0) {
-    if (errno != EINTR) fail_errno("reserve memory");
-  }
-  madvise(memory.data() + from, size, kPopulateWrite);
-}
 
 void raise_to(std::atomic<std::uint32_t>& value, std::uint32_t least) {
   for (std::uint32_t known = value; known < least && !value.compare_exchange_weak(known, least);) {
@@ -72,14 +55,8 @@ Slab::Slab(const protocol::SlabOrder& order, Start start, Tier tier, const Site&
       disk_(site.disk),
       end_in_ram_(order.blocks) {
   const std::size_t size = control::slab_cost(capacity_);
-  const Descriptor writable("make a slab's memfd", [] {
-    return memfd_create("farspan-slab", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-  });
+  const Descriptor writable = make_memfd("farspan-slab", size);
   const int fd = writable.get();
-  if (ftruncate(fd, static_cast<off_t>(size)) != 0 ||
-      fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    fail_errno("size a slab's memfd");
-  }
   memory_ = Pages::shared(fd, size, true);
   // The policy belongs to the file, so it also holds for pages that do not come by this mapping.
   if (site.numa_node) topology::prefer_node(memory_.data(), size, *site.numa_node);
@@ -93,11 +70,7 @@ Slab::Slab(const protocol::SlabOrder& order, Start start, Tier tier, const Site&
     if (is_filled_) codec::stamp_unwritten(place_, {trailers(0), capacity_});
   }
 
-  // Clients get this descriptor. A write seal would also forbid punching holes, so it is the file's
-  // mode that keeps them from opening it again for writing.
-  const std::string path = fmt::format("/proc/self/fd/{}", fd);
-  file_ = {"reopen a slab's memfd", [&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); }};
-  fchmod(fd, S_IRUSR);
+  file_ = reopen_for_clients(fd);
   if (tier == Tier::ram) register_memory(site.needs_fabric);
 }
 

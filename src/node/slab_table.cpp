@@ -80,6 +80,7 @@ void SlabTable::reserve(const protocol::SlabOrder& order, Slab::Start start) {
   const std::uint64_t cost = slab_cost(order.blocks);
   const Slab::Tier tier = charge(cost);
   try {
+    make_way_();
     const auto slab = std::make_shared<Slab>(order, start, tier, site_, [&](std::uint64_t to_come) {
       check_running();
       if (to_come == 0) return;
@@ -151,8 +152,11 @@ void SlabTable::charge_to_disk(std::uint64_t id) {
 bool SlabTable::spill(std::uint64_t id) {
   const auto slab = find(id);
   if (!slab || !slab->spill([this] { check_running(); })) return false;
+  {
   const std::lock_guard lock(mutex_);
   charge_to_disk(id);
+  }
+  make_way_();
   return true;
 }
 
@@ -165,6 +169,7 @@ bool SlabTable::bring_back(std::uint64_t id) {
   const std::shared_ptr<Slab> slab = found->second.slab;
   lock.unlock();
   try {
+    make_way_();
     slab->bring_back([this] { check_running(); });
   } catch (const std::exception&) {
     lock.lock();

@@ -31,6 +31,11 @@ class SlabTable {
 
   /// Before the first slab is made.
   void set_site(const Slab::Site& site) { site_ = site; }
+  /// Likewise. `make_way` has the stores give up what `free_ram` and `free_disk` no longer leave
+  /// them. It is called before a slab takes its room, and may throw.
+  void set_lodger(std::function<void()> make_way) { make_way_ = std::move(make_way); }
+  [[nodiscard]] const Slab::Site& site() const { return site_; }
+  [[nodiscard]] std::uint64_t memory() const { return memory_; }
   /// Null if the node has none.
   [[nodiscard]] SpillDisk* disk() const { return site_.disk; }
 
@@ -80,6 +85,7 @@ class SlabTable {
 
   const std::uint64_t memory_;
   Slab::Site site_;
+  std::function<void()> make_way_ = [] {};
   std::atomic<bool> is_stopping_{false};
   std::atomic<std::uint64_t> corrupt_reads_{0};
 

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "protocol/rdma.hpp"
+#include "protocol/stores.hpp"
 
 namespace farspan::protocol {
 namespace {
@@ -33,6 +34,15 @@ void visit_fields(NodeInfo& node, auto& field) {
   field("under_pressure", node.under_pressure);
   field("spill_bytes", node.spill_bytes);
   field("spilled_bytes", node.spilled_bytes);
+  field("store_bytes", node.store_bytes);
+  field("store_keys", node.store_keys);
+}
+
+void visit_fields(StoreInfo& store, auto& field) {
+  field("name", store.name);
+  field("fingerprint", store.fingerprint);
+  field("copies", store.copies);
+  field("label", store.label);
 }
 
 void visit_fields(RegionInfo& region, auto& field) {
@@ -50,6 +60,7 @@ void visit_fields(RegionInfo& region, auto& field) {
 void visit_fields(PoolStatus& status, auto& field) {
   field("nodes", status.nodes);
   field("regions", status.regions);
+  field("stores", status.stores);
 }
 
 template <class T>
@@ -176,5 +187,8 @@ FARSPAN_ENCODABLE(RegionRequest);
 FARSPAN_ENCODABLE(SlabGrant);
 FARSPAN_ENCODABLE(SlabList);
 FARSPAN_ENCODABLE(SlabOrder);
+FARSPAN_ENCODABLE(StoreRecord);
+FARSPAN_ENCODABLE(StoreReply);
+FARSPAN_ENCODABLE(StoreRequest);
 
 }  // namespace farspan::protocol

@@ -92,6 +92,8 @@ struct RegionReply {
   std::vector<NodeRef> others{};
   /// Changes whenever any region's slabs do.
   std::uint64_t layouts = 0;
+  /// Changes whenever any store's nodes do, or a store is removed.
+  std::uint64_t members = 0;
   std::uint64_t pool = 0;
 
   void fields(auto& field) {
@@ -101,6 +103,7 @@ struct RegionReply {
     field("reaches_catalog", reaches_catalog);
     field("others", others);
     field("layouts", layouts);
+    field("members", members);
     field("pool", pool);
   }
 };

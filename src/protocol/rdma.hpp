@@ -6,7 +6,7 @@
 #include "protocol/wire.hpp"
 
 /// What the `rdma` transport adds. Queue pairs are set up over a TCP connection and end with it.
-/// On a queue pair the client reads slabs by itself, and sends `write` and `pull` frames, one to a
+/// On a queue pair the client reads slabs by itself, and sends `write`, `value_put` and their pulls, one to a
 /// message. Each gets one reply.
 namespace farspan::protocol {
 

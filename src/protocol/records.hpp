@@ -51,6 +51,9 @@ struct NodeRecord {
   std::uint64_t spilled_bytes = 0;
   /// Unless empty, why that disk takes no more slabs. `spill_bytes` is then what it holds.
   std::string spill_problem{};
+  /// What stores have, beside `used_bytes`. Small changes are told late.
+  std::uint64_t store_bytes = 0;
+  std::uint64_t store_keys = 0;
 
   [[nodiscard]] std::uint64_t ram_bytes() const {
     return memory_bytes - std::min(memory_bytes, spill_bytes);
@@ -78,6 +81,8 @@ struct NodeRecord {
     field("spill_bytes", spill_bytes);
     field("spilled_bytes", spilled_bytes);
     field("spill_problem", spill_problem);
+    field("store_bytes", store_bytes);
+    field("store_keys", store_keys);
   }
 };
 

@@ -33,6 +33,12 @@ enum class Type : std::uint8_t {
   rdma_grant = 18,    ///< Names a slab. Answered by RdmaGrant.
   pull = 19,          ///< A write whose blocks the node reads from the client. Queue pairs only.
 
+  // About a store's values. See values.hpp.
+  value_put = 20,   ///< A ValueRequest, the part's sums, its bytes. Answered by ValueFacts.
+  value_get = 21,   ///< A ValueRequest. Answered by ValueFacts, sums and bytes, or see kBrief.
+  value_ask = 22,   ///< An array of ValueRequest. Answered by one of ValueFacts.
+  value_pull = 23,  ///< What `pull` is to `write`, for `value_put`.
+
   // From a client to any node: a RegionRequest, answered by a RegionReply unless noted.
   attach = 32,
   create = 33,
@@ -46,6 +52,8 @@ enum class Type : std::uint8_t {
   revise = 41,   ///< For the latest layout, after a writer's reports have been acted on.
   drain = 42,    ///< A DrainRequest, answered by a DrainReply.
   undrain = 43,  ///< A DrainRequest.
+  store_open = 44,    ///< A StoreRequest, answered by a StoreReply.
+  store_remove = 45,  ///< A StoreRequest.
 
   // Between nodes: a SlabOrder.
   reserve = 64,
@@ -82,6 +90,11 @@ static_assert(sizeof(Header) == 32);
 /// A flag in the reply to `read`, `reread` or `map`: the slab is on its node's disk, so its window
 /// shows holes and it has no grant. A later reply without the flag says that it is back.
 inline constexpr std::uint16_t kSpilled = 1;
+/// In the reply to `value_get`: it has no bytes. Either it has only ValueFacts, because there is no
+/// such part, or after the sums come ValueLocations.
+inline constexpr std::uint16_t kBrief = 2;
+/// A descriptor comes with the reply, as it always does with that to `map`.
+inline constexpr std::uint16_t kHasDescriptor = 4;
 
 /// How often a client has used a slab since its last report. A node cannot see one-sided reads.
 struct Heat {
@@ -96,6 +109,7 @@ inline constexpr std::uint32_t kMaxSlabBlocks = 1_GiB / codec::kBlockBytes;
 /// The longest payload that a node accepts with a request.
 constexpr std::uint32_t max_payload_bytes(Type type) {
   if (type == Type::write || type == Type::install) return kGroupBlocks * codec::kStoredBlockBytes;
+  if (type == Type::value_put) return 256_KiB + 192;
   return type == Type::catalog_commit ? 4_MiB : 16_KiB;
 }
 inline constexpr std::uint32_t kMaxReplyBytes = 256_MiB;

@@ -36,6 +36,11 @@ struct SharedFile {
   int fd = -1;
 };
 
+struct FileRange {
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+};
+
 /// The answering side of a stream socket. It checks each frame, handles `hello` and `ping`, and
 /// stops reading while too many replies are unsent. All calls are made on its loop.
 class Connection final : Loop::Watcher, public std::enable_shared_from_this<Connection> {
@@ -63,10 +68,9 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
   /// Room for a payload, to be filled and then sent by one of the two calls below.
   [[nodiscard]] std::byte* reply_room(std::size_t size);
   void reply_from_room(const protocol::Header& request, std::size_t size);
-  /// The payload goes on with `file_bytes` of a file, which the kernel sends without a copy and
+  /// The payload goes on with these ranges of a file, which the kernel sends without a copy and
   /// reads only when it must.
-  void reply_from_room(const protocol::Header& request, std::size_t size, SharedFile file,
-                       std::size_t file_offset, std::size_t file_bytes);
+  void reply_from_room(const protocol::Header& request, std::size_t size, const SharedFile& file, std::span<const FileRange> ranges);
   /// Passes a descriptor to the peer with the reply. Unix sockets only.
   void reply_with_descriptor(const protocol::Header& request, Bytes payload, SharedFile file);
   /// `bytes` is the memory that the request takes until it is answered. While that adds up to

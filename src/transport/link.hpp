@@ -25,8 +25,9 @@ struct Reply {
   Bytes payload;
   /// What came with the reply to `map`.
   Descriptor descriptor;
-  /// As protocol::kSpilled says.
+  /// As protocol::kSpilled and kBrief say. A brief one never goes to the landing.
   bool is_spilled = false;
+  bool is_brief = false;
 };
 
 /// One request and its reply. From `submit` until `on_reply`, `on_failure` or `withdraw`, it and
@@ -59,6 +60,8 @@ class Exchange {
   /// The NICs to use while any of them works, one bit each.
   std::uint32_t near_nics = ~0U;
   bool is_prefetch = false;
+  /// Unless 0, it moves this many bytes and no trailers, and `header.blocks` is only its weight.
+  std::uint32_t exact_bytes = 0;
 
   /// Called just before it is sent: the last moment to fill in `payload` and `landing`.
   virtual void prepare() {}

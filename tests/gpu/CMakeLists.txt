@@ -1,6 +1,6 @@
 farspan_gpu_test(gpu
   SOURCES cache_test.cpp failure_test.cpp fixture.cpp pinned_test.cpp queue_test.cpp
-          stream_test.cpp transfer_test.cpp
+          store_test.cpp stream_test.cpp transfer_test.cpp
   USES farspan_api
   ENVIRONMENT CUDA_DOUBLE_DEVICES=4)
 add_dependencies(gpu_test farspan_command)

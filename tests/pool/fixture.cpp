@@ -11,18 +11,20 @@
 #include <fstream>
 #include <map>
 #include <random>
+#include <set>
 
 namespace farspan::test {
 namespace {
 
-std::vector<std::string> slab_files(pid_t node) {
+std::vector<std::string> slab_files(pid_t node, std::string_view name) {
   std::vector<std::string> paths;
+  std::set<ino_t> seen;
   for (const auto& entry :
        std::filesystem::directory_iterator("/proc/" + std::to_string(node) + "/fd")) {
     std::error_code closed;
-    if (read_symlink(entry, closed).string().find("farspan-slab") != std::string::npos) {
-      paths.push_back(entry.path());
-    }
+    if (read_symlink(entry, closed).string().find(name) == std::string::npos) continue;
+    // One file may have several descriptors.
+    if (struct stat facts{}; stat(entry.path().c_str(), &facts) == 0 && seen.insert(facts.st_ino).second) paths.push_back(entry.path());
   }
   return paths;
 }
@@ -149,9 +151,9 @@ bool EveryTransport::is_whole_on_live_nodes(const Pool& pool) {
   }
 }
 
-std::uint64_t slab_memory(pid_t node) {
+std::uint64_t slab_memory(pid_t node, std::string_view memfd) {
   std::uint64_t bytes = 0;
-  for (const std::string& path : slab_files(node)) {
+  for (const std::string& path : slab_files(node, memfd)) {
     struct stat facts {};
     if (stat(path.c_str(), &facts) == 0) bytes += facts.st_blocks * 512;
   }
@@ -169,8 +171,8 @@ void MadeUpMemory::set_available(std::uint64_t bytes) const {
   std::filesystem::rename(root_ / "next", root_ / "proc/meminfo");
 }
 
-void tamper(pid_t node, const std::function<void(std::span<std::byte>)>& change) {
-  const std::string path = slab_files(node).at(0);
+void tamper(pid_t node, const std::function<void(std::span<std::byte>)>& change, std::string_view memfd) {
+  const std::string path = slab_files(node, memfd).at(0);
   ASSERT_EQ(chmod(path.c_str(), S_IRUSR | S_IWUSR), 0);
   const int fd = open(path.c_str(), O_RDWR | O_CLOEXEC);
   const std::size_t size = lseek(fd, 0, SEEK_END);

@@ -59,7 +59,7 @@ class Load {
 };
 
 /// The memory that a process's slabs really take, according to the kernel.
-std::uint64_t slab_memory(pid_t node);
+std::uint64_t slab_memory(pid_t node, std::string_view memfd = "farspan-slab");
 
 /// A made-up /proc for NodeSettings::system_root. It starts with 1 GiB available.
 class MadeUpMemory {
@@ -73,7 +73,7 @@ class MadeUpMemory {
 };
 
 /// Lets `change` edit the first slab of a node behind its back: the blocks, then their trailers.
-void tamper(pid_t node, const std::function<void(std::span<std::byte>)>& change);
+void tamper(pid_t node, const std::function<void(std::span<std::byte>)>& change, std::string_view memfd = "farspan-slab");
 
 /// Runs `body` in a forked child, which is killed with this object. The child calls `say` to send
 /// the parent one byte.

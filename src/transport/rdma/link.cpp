@@ -21,8 +21,12 @@ bool is_on_gpu(const Exchange& exchange) {
   return exchange.memory != nullptr && exchange.memory->is_on_gpu();
 }
 
+bool is_write(const Exchange& exchange) {
+  return exchange.header.type == Type::write || exchange.header.type == Type::value_put;
+}
+
 bool can_go_by_rdma(const Exchange& exchange) {
-  if (exchange.header.type == Type::write)
+  if (is_write(exchange))
     return exchange.header.blocks <= protocol::kMaxPullBlocks;
   return exchange.header.type == Type::read && exchange.grant != nullptr &&
          !exchange.grant->is_revoked.load(std::memory_order_relaxed);
@@ -137,10 +141,10 @@ void RdmaLink::submit(Exchange& exchange) {
     spare_.front().self = spare_.begin();
   }
   Flight& flight = spare_.front();
-  const bool writes = exchange.header.type == Type::write;
+  const bool writes = is_write(exchange);
   flight.exchange = &exchange;
   flight.kind = writes ? Kind::write : exchange.is_prefetch ? Kind::prefetch : Kind::demand;
-  flight.bytes = exchange.header.blocks * codec::kBlockBytes;
+  flight.bytes = exchange.exact_bytes != 0 ? exchange.exact_bytes : exchange.header.blocks * codec::kBlockBytes;
   flight.failures = 0;
   flight.suspect = nullptr;
   flight.move_to(queue(flight.kind));
@@ -298,9 +302,9 @@ void RdmaLink::on_answered(Flight& flight, const protocol::Header& reply, Bytes 
   }
   Exchange* exchange = retire(flight);
   if (exchange == nullptr) return;
-  Reply empty;
+  Reply answer{message, {}};
   reply.status == 0
-      ? exchange->on_reply(empty)
+      ? exchange->on_reply(answer)
       : exchange->on_failure(make_error(code, "node {}: {}", options_.node, text_of(message)));
 }
 

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "client/plan.hpp"
+
+namespace farspan::client {
+
+/// What one request moves of an entry.
+struct Cut {
+  /// It starts a chunk, and ends one or the entry.
+  std::uint32_t offset = 0;
+  std::uint32_t bytes = 0;
+  /// The caller's memory, if that has all of it in one piece on the host.
+  std::byte* direct = nullptr;
+  /// Otherwise it goes through a buffer, and these are the caller's parts of it.
+  std::vector<Item> pieces{};
+};
+
+/// Cuts the caller's spans of an entry into requests, so that few bytes need a second copy.
+class Cutter {
+ public:
+  /// `spans` outlive it, and are not empty. `size` is the entry's, or 0 if that is unknown.
+  Cutter(std::span<const Item> spans, std::uint64_t size, bool is_on_host, std::uint32_t most_bytes)
+      : rest_(spans), size_(size), is_on_host_(is_on_host), most_bytes_(most_bytes) {}
+
+  [[nodiscard]] bool done() const { return rest_.empty(); }
+  [[nodiscard]] Cut next();
+
+ private:
+  /// How much of the first span could move directly from `at`, which starts a chunk. 0 if that is
+  /// not worth a request.
+  [[nodiscard]] std::uint64_t direct_bytes(std::uint64_t at) const;
+  void skip(std::uint64_t bytes);
+
+  std::span<const Item> rest_;
+  /// Of the first of them.
+  std::uint64_t taken_ = 0;
+  const std::uint64_t size_;
+  const bool is_on_host_;
+  const std::uint32_t most_bytes_;
+};
+
+}  // namespace farspan::client

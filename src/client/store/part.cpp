@@ -1,0 +1,97 @@
+#include "client/store/part.hpp"
+
+#include <cstring>
+
+#include "base/units.hpp"
+#include "client/pool.hpp"
+
+namespace farspan::client {
+namespace {
+
+/// What even the smallest counts for, which bounds their number.
+constexpr std::size_t kLeastPartWeight = 8_KiB;
+
+std::size_t room_for(const Cut& cut) { return round_up(cut.bytes, codec::kBlockBytes); }
+
+}  // namespace
+
+Part::Part(Shift& shift, Visit& visit, Cut cut, std::byte* staging)
+    : Call(shift, *visit.keeper, visit.has_alternative),
+      visit_(visit),
+      cut_(std::move(cut)),
+      request_(visit.task.request),
+      staging_(staging),
+      data_(staging != nullptr ? staging : cut_.direct) {
+  if (data_ == nullptr && cut_.bytes != 0) data_ = loan_.take(shift.lane().buffers(), room_for(cut_));
+  request_.offset = cut_.offset;
+  request_.bytes = cut_.bytes;
+  header.blocks = std::max<std::size_t>(room_for(cut_) / codec::kBlockBytes, 1);
+  weight = std::max<std::size_t>(cut_.bytes, kLeastPartWeight);
+  ++visit.parts;
+}
+
+Part::~Part() {
+  if (staging_ != nullptr) shift_.port().give_back_staging(staging_, room_for(cut_));
+}
+
+const transport::rdma::Registered* Part::keys() {
+  if (keeper_.peer.transport() != Transport::rdma) return nullptr;
+  Pool& pool = shift_.batch().directory().pool();
+  if (staging_ != nullptr) return shift_.port().staging_keys(*pool.network().fabric());
+  if (cut_.direct != nullptr && !enrolled_) enrolled_ = pool.registry().find(bytes(), nullptr);
+  return enrolled_ ? enrolled_->keys.get() : nullptr;
+}
+
+void Part::copy_on_host(device::Direction direction) const {
+  for (const Item& piece : cut_.pieces) {
+    std::byte* own = data_ + (piece.offset - cut_.offset);
+    direction == device::Direction::to_device ? std::memcpy(piece.data, own, piece.size)
+                                              : std::memcpy(own, piece.data, piece.size);
+  }
+}
+
+void Part::copy_with_device(device::Direction direction) {
+  is_copying_ = true;
+  shift_.port().copy(direction, cut_.pieces, cut_.offset, staging_, *this);
+}
+
+void Part::on_copied(const Error* error) {
+  is_copying_ = false;
+  if (const std::optional<Error> aborted = aborted_) return finish(&*aborted);
+  error != nullptr ? finish(error) : go_on();
+}
+
+void Part::abort(const Error& error) {
+  if (is_copying_) {
+    aborted_ = error;
+    return;
+  }
+  withdraw();
+  finish(&error);
+}
+
+void Part::finish(const Error* error) {
+  if (error != nullptr) shift_.decide(visit_, error);
+  shift_.end_part(visit_);
+  end();
+}
+
+std::unique_ptr<Call> next_part(Shift& shift, Visit& visit) {
+  const Task& task = visit.task;
+  const bool is_put = task.kind == Task::Kind::put;
+  if (!visit.cutter) {
+    const bool is_small = is_put || !shift.is_on_host();
+    visit.cutter.emplace(task.spans, task.request.size, shift.is_on_host(),
+                         is_small ? protocol::kMaxPutBytes : protocol::kMaxGetBytes);
+  }
+  // The head of a split value has no bytes.
+  if (task.spans.empty()) return make_put(shift, visit, {}, nullptr);
+  std::byte* staging = nullptr;
+  if (!shift.is_on_host()) {
+    staging = shift.port().take_staging(room_for(Cutter(*visit.cutter).next()));
+    if (staging == nullptr) return nullptr;
+  }
+  return (is_put ? make_put : make_get)(shift, visit, visit.cutter->next(), staging);
+}
+
+}  // namespace farspan::client

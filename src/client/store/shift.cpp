@@ -1,0 +1,178 @@
+#include "client/store/shift.hpp"
+
+#include "base/fail.hpp"
+#include "base/units.hpp"
+#include "client/pool.hpp"
+#include "client/store/inquiry.hpp"
+#include "client/store/part.hpp"
+#include "client/store/quest.hpp"
+
+namespace farspan::client {
+namespace {
+
+/// What may be under way with one node. A silent one must leave most of a device's staging free.
+constexpr std::size_t kLineBytes = 8_MiB;
+constexpr std::size_t kDeviceLineBytes = 2_MiB;
+constexpr Duration kDevicePoll = 50us;
+
+}  // namespace
+
+Call::Call(Shift& shift, Keeper& keeper, bool has_alternative)
+    : shift_(shift), keeper_(keeper), link_(keeper.peer.link(shift.lane())) {
+  const Batch& batch = shift.batch();
+  if (!batch.terms().deadline.time()) patient_since = batch.started();
+  if (has_alternative) alert = Alert::when_silent;
+  is_prefetch = batch.terms().priority == Priority::prefetch;
+}
+
+void Call::submit() {
+  repeatable = true;
+  link_.submit(*this);
+}
+
+void Call::end() { shift_.end_call(*this, keeper_); }
+
+void Call::on_late() { abort(make_error(ErrorCode::timed_out, "node {} has fallen silent", keeper_.peer.name())); }
+
+Shift::Shift(std::shared_ptr<Batch> batch, std::size_t index, Lane& lane)
+    : batch_(std::move(batch)),
+      index_(index),
+      lane_(lane),
+      pumper_(lane.loop(), [this] { pump(); }),
+      poller_(lane.loop(), [this] { pump(); }),
+      deadline_(lane.loop(), [this] { stop({ErrorCode::timed_out, "the deadline has passed"}); }) {}
+
+void Shift::begin(std::shared_ptr<Batch> batch, std::size_t index, Lane& lane) {
+  const auto shift = std::make_shared<Shift>(std::move(batch), index, lane);
+  shift->keep_alive_ = shift;
+  shift->start();
+}
+
+void Shift::start() {
+  batch_->shift(index_) = this;
+  const Terms& terms = batch_->terms();
+  if (index_ != 0 || terms.in_background) demand_.emplace(lane_.loop());
+  if (const auto limit = terms.deadline.time()) deadline_.fire_by(*limit);
+  try {
+    port_ = &lane_.port(terms.backend);
+    if (batch_->is_cancelled()) fail(ErrorCode::cancelled, "it was cancelled");
+  } catch (const std::exception&) {
+    halt_ = current_error();
+  }
+  // From the back, because a node keeps longest what it has met last.
+  for (std::size_t item = batch_->size(); item-- != 0;) {
+    if (item % batch_->shift_count() == index_) start_quest(*this, item);
+  }
+  pumper_.schedule();
+}
+
+void Shift::visit(const Task& task, Keeper& keeper, bool has_alternative, std::function<void(Verdict&)> then) {
+  Visit& visit = visits_.emplace_back(Visit{task, &keeper, has_alternative, std::move(then)});
+  visit.self = std::prev(visits_.end());
+  lines_[&keeper].visits.push_back(&visit);
+}
+
+void Shift::stop(const Error& error) {
+  if (halt_) return;
+  halt_ = error;
+  for (auto each = calls_.begin(); each != calls_.end();) (*each++)->abort(error);
+  pumper_.schedule();
+}
+
+void Shift::decide(Visit& visit, const Error* error) {
+  visit.is_decided = true;
+  if (error == nullptr || visit.verdict.error) return;
+  const std::string& node = visit.keeper->peer.name();
+  const bool names_none = halt_ && error->code() == ErrorCode::timed_out;
+  visit.verdict.error = names_none ? make_error(error->code(), "{} before node {} answered", error->what(), node) : *error;
+  if (error->code() == ErrorCode::unavailable || error->code() == ErrorCode::timed_out || error->code() == ErrorCode::lost) {
+    batch_->directory().doubt();
+    // A mapping would keep a dead node's memory.
+    if (error->code() != ErrorCode::timed_out) visit.keeper->set_window(nullptr);
+  }
+}
+
+void Shift::end_part(Visit& visit) {
+  --visit.parts;
+  end_if_idle(visit);
+}
+
+void Shift::end_if_idle(Visit& visit) {
+  if (visit.parts == 0 && !visit.is_queued) ended_.splice(ended_.end(), visits_, visit.self);
+}
+
+void Shift::end_call(Call& call, Keeper& keeper) {
+  lines_[&keeper].weight -= call.weight;
+  calls_.erase(call.self);
+  pumper_.schedule();
+}
+
+bool Shift::may_touch_buffers() {
+  if (is_queue_done_ || halt_) return true;
+  try {
+    is_queue_done_ = batch_->is_queue_done();
+  } catch (const std::exception&) {
+    stop(current_error());
+    return true;
+  }
+  return is_queue_done_;
+}
+
+void Shift::pump() {
+  if (!keep_alive_) return;
+  bool must_poll = !may_touch_buffers();
+  do {
+    for (; !ended_.empty(); ended_.pop_front()) ended_.front().then(ended_.front().verdict);
+    if (!is_queue_done_ && !halt_) break;
+    for (auto& [keeper, line] : lines_) must_poll |= !issue(*keeper, line);
+  } while (!ended_.empty());
+  if (visits_.empty()) return end();
+  if (must_poll) poller_.fire_by(Clock::now() + std::clamp<Duration>((Clock::now() - batch_->started()) / 16, kDevicePoll, 1ms));
+}
+
+bool Shift::issue(Keeper& keeper, Line& line) {
+  const std::size_t most = is_on_host() ? kLineBytes : kDeviceLineBytes;
+  std::vector<Visit*> asked;
+  const auto send_asked = [&] {
+    if (!asked.empty()) add(line, std::make_unique<Inquiry>(*this, keeper, std::exchange(asked, {})));
+  };
+  bool has_staging = true;
+  while (!line.visits.empty() && has_staging) {
+    Visit& visit = *line.visits.front();
+    if (halt_ && !visit.is_decided) decide(visit, &*halt_);
+    if (!visit.is_decided && line.weight >= most) break;
+    if (!visit.is_decided && visit.task.kind == Task::Kind::ask) {
+      ++visit.parts;
+      asked.push_back(&visit);
+      if (asked.size() == protocol::kMaxQueries) send_asked();
+    } else if (!visit.is_decided) {
+      send_asked();
+      std::unique_ptr<Call> part = next_part(*this, visit);
+      if ((has_staging = part != nullptr)) add(line, std::move(part));
+      if (!has_staging || !visit.cutter->done()) continue;
+    }
+    line.visits.pop_front();
+    visit.is_queued = false;
+    end_if_idle(visit);
+  }
+  send_asked();
+  return has_staging;
+}
+
+void Shift::add(Line& line, std::unique_ptr<Call> call) {
+  Call& own = *call;
+  own.self = calls_.insert(calls_.end(), std::move(call));
+  line.weight += own.weight;
+  own.start();
+}
+
+void Shift::end() {
+  batch_->shift(index_) = nullptr;
+  demand_.reset();
+  poller_.cancel();
+  deadline_.cancel();
+  lane_.retire(std::move(keep_alive_));
+  batch_->on_shift_ended();
+}
+
+}  // namespace farspan::client

@@ -1,0 +1,250 @@
+// How a node's stores come by their RAM, and give it up.
+
+#include <cstring>
+
+#include "base/fail.hpp"
+#include "base/system.hpp"
+#include "node/store/table.hpp"
+
+namespace farspan::node {
+namespace {
+
+/// The machine is asked again after this much growth, and after this long if it had nothing to give.
+constexpr std::uint64_t kGrowthPerAsking = 64_MiB;
+constexpr Duration kAskingPause = 100ms;
+/// A put has broken off after this long without a part, or after that long if its room is needed.
+constexpr Duration kUploadLife = 30s;
+constexpr Duration kCrowdedUploadLife = 1s;
+/// How long a put waits for room that other threads are about to free.
+constexpr Duration kLongestWait = 200ms;
+constexpr Duration kLongestDiskWait = 5s;
+/// Of a long task, between two chances for requests to have the lock.
+constexpr unsigned kStepsPerTurn = 256;
+
+}  // namespace
+
+std::uint64_t StoreTable::ram_bytes() const {
+  if (numbers_.empty() && shelved_bytes_ == 0) return 0;
+  std::uint64_t bytes = index_.bytes() + shelved_bytes_ + body_bytes_;
+  for (const auto& store : stores_) bytes += store ? store->arena.overhead() : 0;
+  return bytes + (disk_arena_ ? disk_arena_->overhead() : 0);
+}
+
+bool StoreTable::fits(std::uint64_t bytes) {
+  const std::uint64_t used = ram_bytes();
+  if (used + bytes > slabs_.free_ram()) return false;
+  if (used + bytes > ceiling_ && Clock::now() >= ask_machine_at_) {
+    const std::uint64_t available = memory_limits(root_).available_bytes;
+    const std::uint64_t spare = available - std::min(available, reserve_bytes_);
+    if (spare != 0) ceiling_ = used + std::min(spare, kGrowthPerAsking);
+    if (spare < kGrowthPerAsking) ask_machine_at_ = Clock::now() + kAskingPause;
+  }
+  return used + bytes <= ceiling_;
+}
+
+bool StoreTable::make_room(Lock& lock, Store& store, const protocol::ValueRequest& put, Wait wait) {
+  const bool has_body = Entry::has_body(put.size);
+  const std::uint64_t needed = has_body ? round_up(put.bytes, codec::kBlockBytes) : 0;
+  // The books waver, and must not cost a shelf each time that they grow.
+  const std::uint64_t slack = shelf_bytes_ / 8;
+  if (const std::uint64_t free = slabs_.free_ram();
+      has_body && round_up(put.size + put.size / 256, shelf_bytes_) + slack > free) {
+    fail(ErrorCode::no_space, "regions leave {} of its {}, too little for a value of {}",
+         format_size(free), format_size(slabs_.memory()), format_size(put.size));
+  }
+  for (std::optional<Clock::time_point> limit;;) {
+    if (store.is_dropped) fail(ErrorCode::lost, "the store has been removed");
+    const bool lacks_shelf = store.arena.free_bytes() < needed;
+    if (fits(lacks_shelf ? shelf_bytes_ + slack : index_.growth(put.size))) {
+      if (!lacks_shelf) return true;
+      add_shelf(lock, store);
+      continue;
+    }
+    if (free_a_shelf(lock)) continue;
+    const Step step = evict(lock, wait);
+    if (step == Step::needs_disk) return false;
+    if (step == Step::made || abandon_uploads(kCrowdedUploadLife)) continue;
+    const bool is_spilling = index_.oldest(Standing::moving) != nullptr;
+    if (is_spilling && wait == Wait::never) return false;
+    if (!limit) limit = Clock::now() + (is_spilling ? kLongestDiskWait : kLongestWait);
+    if ((!is_spilling && shelves_in_flux_ == 0) || changed_.wait_until(lock, *limit) == std::cv_status::timeout) {
+      if (ram_bytes() + shelf_bytes_ + slack <= slabs_.free_ram())
+        fail(ErrorCode::no_space, "its machine is short of memory");
+      fail(ErrorCode::no_space,
+           "it is full: regions leave {} of its {}, and that is pinned or still being put",
+           format_size(slabs_.free_ram()), format_size(slabs_.memory()));
+    }
+  }
+}
+
+void StoreTable::add_shelf(Lock& lock, Store& store) {
+  if (!store.shelves)
+    store.shelves = std::make_shared<RamShelves>(shelf_bytes_, slabs_.memory() / shelf_bytes_, site_);
+  const std::size_t shelf = store.arena.claim();
+  shelved_bytes_ += shelf_bytes_;
+  ++shelves_in_flux_;
+  lock.unlock();
+  std::optional<Error> failure;
+  try {
+    store.shelves->add(shelf);
+  } catch (const std::exception&) {
+    failure = current_error();
+  }
+  lock.lock();
+  --shelves_in_flux_;
+  changed_.notify_all();
+  if (!failure) return store.arena.open(shelf);
+  store.arena.unclaim(shelf);
+  shelved_bytes_ -= shelf_bytes_;
+  throw Error(*failure);
+}
+
+/// Of any store that has room elsewhere for all that is on one, unless `only` is given.
+bool StoreTable::free_a_shelf(Lock& lock, const Store* only) {
+  for (const auto& each : stores_) {
+    if (!each || each->arena.free_bytes() < shelf_bytes_ || (only != nullptr && each.get() != only)) continue;
+    Store& store = *each;
+    for (const std::size_t shelf : store.arena.emptiest()) {
+      const std::set<Body*> tenants = store.arena.tenants(shelf);
+      if (std::any_of(tenants.begin(), tenants.end(), [](const Body* body) { return body->users != 0; })) continue;
+      clear_shelf(store, shelf, tenants);
+      ++store.holds;
+      ++shelves_in_flux_;
+      lock.unlock();
+      store.shelves->remove(shelf);
+      lock.lock();
+      --shelves_in_flux_;
+      --store.holds;
+      store.arena.unclaim(shelf);
+      shelved_bytes_ -= shelf_bytes_;
+      changed_.notify_all();
+      return true;
+    }
+  }
+  return false;
+}
+
+/// Moves what is on it into the holes of the others.
+void StoreTable::clear_shelf(Store& store, std::size_t shelf, const std::set<Body*>& tenants) {
+  store.arena.close(shelf);
+  for (Body* body : tenants) {
+    const auto is_there = [&](const Stretch& stretch) { return stretch.address / shelf_bytes_ == shelf; };
+    Stretches leaving;
+    std::copy_if(body->ram.begin(), body->ram.end(), std::back_inserter(leaving), is_there);
+    std::erase_if(body->ram, is_there);
+    for (const Stretch& old : leaving) {
+      store.arena.take(*body, body->ram, old.offset, old.bytes);
+      for (const Stretch& fresh : cut(body->ram, old.offset, old.bytes, shelf_bytes_)) {
+        std::memcpy(store.shelves->data(fresh.address),
+                    store.shelves->data(old.address + (fresh.offset - old.offset)), fresh.bytes);
+      }
+      store.arena.give_back(old);
+    }
+  }
+}
+
+StoreTable::Step StoreTable::evict(Lock& lock, Wait wait) {
+  Entry* victim = choose_victim();
+  if (victim == nullptr) return Step::stuck;
+  if (can_spill(*victim)) {
+    if (wait == Wait::never) return Step::needs_disk;
+    spill(lock, *victim);
+  } else {
+    index_.remember(*victim);
+    erase(*victim);
+  }
+  return Step::made;
+}
+
+Entry* StoreTable::choose_victim() {
+  const std::uint32_t now = tick();
+  if (now >= first_pin_end_) end_pins();
+  while (Entry* entry = index_.coldest()) {
+    if (entry->pinned_until <= now) return entry;
+    first_pin_end_ = std::min(first_pin_end_, entry->pinned_until);
+    index_.move(*entry, Standing::pinned);
+  }
+  // The books of spilled values take RAM too, and may take half of it from those that are pinned.
+  if (body_bytes_ < slabs_.free_ram() / 2) return nullptr;
+  Entry* spilled = index_.oldest(Standing::spilled);
+  return spilled != nullptr && spilled->pinned_until <= now ? spilled : nullptr;
+}
+
+void StoreTable::end_pins() {
+  const std::uint32_t now = tick();
+  std::uint32_t count = 0;
+  first_pin_end_ = UINT32_MAX;
+  for (Entry* next = index_.oldest(Standing::pinned); next != nullptr; ++count) {
+    Entry& entry = *std::exchange(next, next->newer);
+    if (entry.pinned_until <= now) {
+      index_.move(entry, Standing::fresh);
+    } else {
+      first_pin_end_ = std::min(first_pin_end_, entry.pinned_until);
+    }
+  }
+  // A long line is gone through seldom.
+  first_pin_end_ = std::max(first_pin_end_, now + count / 16'384);
+}
+
+bool StoreTable::abandon_uploads(Duration idle) {
+  const std::size_t before = uploads_.size();
+  const Clock::time_point since = Clock::now() - idle;
+  for (auto each = uploads_.begin(); each != uploads_.end();) {
+    const auto upload = each++;
+    if (upload->second.active_at <= since) abandon(upload);
+  }
+  return uploads_.size() != before;
+}
+
+/// Pins and puts that are under way go too, but last.
+void StoreTable::shrink_to(Lock& lock, const std::function<std::uint64_t()>& limit) {
+  for (unsigned steps = 1; ram_bytes() > limit(); ++steps) {
+    if (steps % kStepsPerTurn == 0) changed_.wait_for(lock, 1us);
+    if (free_a_shelf(lock) || evict(lock, Wait::for_disk) == Step::made || abandon_uploads({})) continue;
+    if (Entry* pinned = index_.oldest(Standing::pinned)) {
+      can_spill(*pinned) ? spill(lock, *pinned) : erase(*pinned);
+    } else if (shelved_bytes_ != 0 || index_.oldest(Standing::moving) != nullptr) {
+      // What is left is in use.
+      if (site_.disk != nullptr) site_.disk->check_not_hung();
+      changed_.wait_for(lock, 1ms);
+    } else if (Entry* spilled = index_.oldest(Standing::spilled)) {
+      erase(*spilled);
+    } else {
+      return;
+    }
+  }
+}
+
+void StoreTable::give_way() {
+  Lock lock(mutex_);
+  shrink_to(lock, [this] { return slabs_.free_ram(); });
+  while (filed_bytes_ > slabs_.free_disk()) {
+    if (free_a_file(lock, true)) continue;
+    site_.disk->check_not_hung();
+    changed_.wait_for(lock, 1ms);
+  }
+}
+
+std::uint64_t StoreTable::relieve(std::uint64_t bytes) {
+  Lock lock(mutex_);
+  const std::uint64_t before = ram_bytes();
+  const std::uint64_t limit = ceiling_ = before - std::min(before, bytes);
+  shrink_to(lock, [limit] { return limit; });
+  return before - std::min(before, ram_bytes());
+}
+
+void StoreTable::tidy() {
+  // Values that are removed are mostly followed by others, and a shelf takes long to get.
+  constexpr Duration kSpareLife = 30s;
+  Lock lock(mutex_);
+  abandon_uploads(kUploadLife);
+  while (Clock::now() - put_at_ > kSpareLife && free_a_shelf(lock)) {
+  }
+  while (disk_arena_ && free_a_file(lock, false)) {
+  }
+  for (const auto& store : stores_) {
+    if (store && store->shelves && shelves_in_flux_ == 0) store->shelves->sweep();
+  }
+}
+
+}  // namespace farspan::node

@@ -15,6 +15,9 @@ from farspan.torch._tensor import fetch
 
 if TYPE_CHECKING:
     from farspan.torch._cache import KVCache as KVCache
+    from farspan.torch._prefix import PrefixReuse as PrefixReuse
+    from farspan.torch._prefix import PrefixStats as PrefixStats
+    from farspan.torch._prefix import reuse_prefixes as reuse_prefixes
 
 __all__ = [
     "ActivationOffload",
@@ -33,9 +36,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """KVCache needs transformers, which is optional and slow to import."""
+    """These need transformers, which is optional and slow to import."""
     if name == "KVCache":
         from farspan.torch._cache import KVCache
 
         return KVCache
+    if name in ("PrefixReuse", "PrefixStats", "reuse_prefixes"):
+        from farspan.torch import _prefix
+
+        return getattr(_prefix, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,6 +10,7 @@ namespace {
 constexpr std::uint64_t kLastingOdds = 32;
 
 constexpr int kMostReturns = 3;
+constexpr std::uint8_t kFavouredLaps = 255;
 
 /// Never 0.
 std::uint32_t tag_of(Page page) { return page % ((1U << 30U) - 1) + 1; }
@@ -19,7 +20,6 @@ std::uint32_t tag_of(Page page) { return page % ((1U << 30U) - 1) + 1; }
 Eviction::Eviction(std::uint64_t capacity, std::uint64_t settled, Hits hits)
     : hits_(hits),
       most_settled_(settled),
-      most_settled_singly_(hits == Hits::seen ? settled : capacity - (capacity - settled) / 4),
       burst_(std::clamp<std::uint64_t>((capacity - settled) / 4, 1, 64)),
       haunts_(std::max<std::uint64_t>(capacity * kGhostBytes / sizeof(Haunt), 1)) {}
 
@@ -27,14 +27,17 @@ void Eviction::admit(Slot slot, Page page, std::uint32_t weight, bool is_favoure
   if (slot >= entries_.size()) entries_.resize(slot + 1);
   const bool has_room = lines_[kSettled].weight + weight <= most_settled_;
   const std::uint8_t returns = count_returns(page);
+  const std::uint8_t laps = is_favoured ? kFavouredLaps : returns;
   entries_[slot] = {.page = page,
                     .used_at = ++now_,
                     .admitted_as = ++admissions_,
                     .weight = weight,
                     .returns = returns,
-                    .laps_left = hits_ == Hits::unseen ? returns : std::uint8_t{0}};
+                    .laps_left = hits_ == Hits::unseen ? laps : std::uint8_t{0}};
   link(slot, returns != 0 || has_room || is_favoured ? kSettled : kOnProbation);
-  trim_settled(weight == 1 ? most_settled_singly_ : most_settled_);
+  const std::uint64_t held = lines_[kSettled].weight + lines_[kOnProbation].weight;
+  const bool may_take_more = hits_ == Hits::unseen && weight == 1;
+  trim_settled(std::max(most_settled_, may_take_more ? held - held / 16 : 0));
 }
 
 void Eviction::touch(Slot slot) {
@@ -44,7 +47,7 @@ void Eviction::touch(Slot slot) {
   entry.used_at = ++now_;
   unlink(slot);
   link(slot, settles ? kSettled : kOnProbation);
-  trim_settled(most_settled_singly_);
+  trim_settled(most_settled_);
 }
 
 void Eviction::demote(Slot slot) {

@@ -33,7 +33,7 @@ class Eviction {
   static constexpr std::size_t kGhostBytes = 32;
 
   /// Weights are in pages. Up to `settled` of `capacity` are settled. Where hits are unseen, pages
-  /// that come back singly may also take three quarters of the rest, until a heavier one needs it.
+  /// that come back singly may have up to 15/16 of all that it holds, until a heavier one comes.
   Eviction(std::uint64_t capacity, std::uint64_t settled, Hits hits = Hits::seen);
 
   /// `page` is what the slot is recognised by when it comes back. One that `is_favoured` is settled
@@ -99,7 +99,7 @@ class Eviction {
   void unlink(Slot slot);
 
   const Hits hits_;
-  const std::uint64_t most_settled_, most_settled_singly_;
+  const std::uint64_t most_settled_;
   /// Uses of a new page that lie within this many admissions are one use.
   const std::uint32_t burst_;
   std::uint32_t now_ = 0;

@@ -12,6 +12,10 @@ Landing::Landing(const Userfault& userfault, std::size_t demand_bytes, std::size
       for_demand_(demand_bytes),
       for_ahead_(ahead_bytes),
       fixed_used_(backed_to(demand_bytes)) {
+  // After mlockall they would be in memory from the start.
+  for (const Pages* pages : {&fixed_, &huge_}) {
+    if (pages->size() != 0) static_cast<void>(release({pages->data(), pages->size()}));
+  }
   if (huge_.size() != 0) userfault.watch({huge_.data(), huge_.size()}, false);
 }
 

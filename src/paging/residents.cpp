@@ -7,6 +7,8 @@ namespace {
 
 /// The bookkeeping for one group.
 constexpr std::uint64_t kGroupBytes = 128;
+/// The heap keeps that after the group has gone.
+constexpr std::uint64_t kSpareSlotBytes = kGroupBytes + sizeof(Extent);
 /// After a write has failed, dirty pages are passed over for this long.
 constexpr Duration kWritePause = 250ms;
 
@@ -41,7 +43,7 @@ bool Residents::has_any(const Group& group, PageTable::Flags any) const {
 
 bool Residents::make_room(std::uint64_t bytes) {
   const std::uint64_t wanted =
-      bytes + landing_.bytes() +
+      bytes + landing_.bytes() + spare_slots_.size() * kSpareSlotBytes +
       std::min(space_.overhead(), capacity_pages() / 2 * space_.page_bytes());
   const auto lacks_room = [&] { return used_ - leaving_bytes_ + wanted > capacity_; };
   if (lacks_room()) {

@@ -18,6 +18,8 @@ constexpr std::uint64_t kActiveWithin = 128;
 /// since that takes longer than all else here. The step is odd, to meet each of several streams.
 constexpr std::uint64_t kRandomAfter = 256;
 constexpr std::uint64_t kLookEvery = 13;
+/// Between longer runs than this, what has been fetched ahead hides where each begins.
+constexpr std::int64_t kShortRun = 32;
 
 }  // namespace
 
@@ -82,9 +84,10 @@ Strides::Walk* Strides::follow(std::span<const Page> pages, Found found) {
   }
   if (best == nullptr) return nullptr;
   const std::int64_t skipped = best_step - best->next;
-  const bool is_dense = 2 * skipped < best->next - best->skipped_to;
+  const std::int64_t run = best->next - best->skipped_to;
+  const bool is_dense = 2 * skipped < run;
   // It may be the next of many runs at a stride, which only their beginnings can show.
-  if (skipped > 2 && !is_dense && best->stride == 1) return nullptr;
+  if (skipped > 2 && !is_dense && best->stride == 1 && run <= kShortRun) return nullptr;
   if (skipped != 0) best->skipped_to = best_step;
   best->next = best->end_of(best_step, pages);
   if (skipped == 0) {

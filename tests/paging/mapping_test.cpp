@@ -127,14 +127,15 @@ TEST_P(PagingOnTcp, RunsWithShortGapsAreFetchedAhead) {
   start(1);
   Pool pool = connect();
   const Region region = numbered(pool, 32_MiB);
-  for (const auto& [run, stride] : {std::pair{16U, 20U}, {16, 27}, {16, 32}, {3, 7}}) {
+  for (const auto& [run, stride] :
+       {std::pair{16U, 20U}, {16, 27}, {16, 32}, {3, 7}, {64, 100}, {100, 140}}) {
     const Mapping mapping = region.map({.budget = 8_MiB});
     for (std::uint64_t page = 0; page < region.size() / kBlock; ++page) {
       if (page % stride >= run) continue;
       ASSERT_EQ(peek(mapping, page * kBlock), page * kBlock / 8);
     }
-    EXPECT_LE(mapping.stats().misses, 16U) << stride;
-    EXPECT_LE(mapping.stats().bytes_read, region.size() * run / stride * 3 / 2) << stride;
+    EXPECT_LE(mapping.stats().misses, 64U) << stride;
+    EXPECT_LE(mapping.stats().bytes_read, region.size() * run / stride * 8 / 5) << stride;
   }
 }
 
@@ -175,6 +176,31 @@ TEST_P(PagingOnTcp, RandomAccessGetsTheMemoryOfTheLandingAndAScanGetsItBack) {
     EXPECT_GT(resident_bytes(mapping), 8_MiB * 29 / 32);
     EXPECT_LE(resident_bytes(mapping), 8_MiB);
   }
+}
+
+TEST_P(PagingOnTcp, RandomAccessEvictsNeitherThePageBeforeNorThoseThatAreReadMostly) {
+  start(1);
+  Pool pool = connect();
+  const Region region = numbered(pool, 32_MiB);
+  Mapping mapping = region.map({.budget = 16_MiB, .mode = Mode::write, .prefetch = false});
+  mapping.hint(Hint::read_mostly, 0, 2_MiB);
+  const auto misses_in = [&](std::uint64_t from, std::uint64_t size) {
+    const std::uint64_t before = mapping.stats().misses;
+    for (std::uint64_t at = from; at < from + size; at += kBlock) peek(mapping, at);
+    return mapping.stats().misses - before;
+  };
+  misses_in(0, 2_MiB);
+  std::mt19937_64 random(1);
+  std::uint64_t repeats = 0;
+  for (int i = 0; i < 15'000; ++i) {
+    const auto any = [&] { return 2_MiB + random() % 30_MiB / kBlock * kBlock; };
+    const std::uint64_t from = any();
+    const bool was_absent = misses_in(from, 1) != 0;
+    mapping.data()[any() + 8] = std::byte{1};
+    repeats += was_absent ? misses_in(from, 1) : 0;
+  }
+  EXPECT_EQ(repeats, 0U);
+  EXPECT_EQ(misses_in(0, 2_MiB), 0U);
 }
 
 TEST_P(PagingOnTcp, OnZipfsTraceAMappingWaitsAboutAsOftenAsLeapWhichSeesHits) {

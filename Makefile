@@ -39,7 +39,8 @@ export PIP_ROOT_USER_ACTION := ignore
 .PHONY: build demo test test-all test-asan test-tsan test-no-cuda test-model test-bench lint \
         format bench gpu-bundle install clean help configure everything peers python wheel \
         test-cpp test-python test-torch test-wheel bench-torch test-faults bench-reliability \
-        test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run variants test-nbdkit
+        test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run variants test-nbdkit \
+        test-store-faults test-serving bench-store bench-prefix
 
 build: configure ## Build build/bin/farspan and the library, and nbdkit's plug-in if it can
 	$(BUILD) build --target farspan_command farspan farspan_nbdkit
@@ -118,17 +119,23 @@ test-torch: build/venv/torch/installed ##   farspan.torch, also on real models, 
 test-wheel: wheel python ##   pip install of the wheel and of the last commit, in new environments
 	.venv/bin/python $(PYTEST) tests/wheel
 
+test-bench: build/venv/mooncake/ready
 test-bench: peers build/venv/torch/installed ##   a short run of the benchmarks, which judges no speed
 	@scripts/install-packages shaping
 	bench/run --build build-peers --smoke
-	$(BUILD) build-peers --target bench-reliability bench-paging
+	$(BUILD) build-peers --target bench-reliability bench-paging bench-store-programs
+	bench/store --smoke
 	build-peers/bin/bench-reliability --smoke
 	build-peers/bin/bench-paging --smoke
 	$(TORCH) bench/pytorch/cpu.py --smoke
 	$(TORCH) bench/pytorch/gpu.py --smoke
+	$(TORCH) bench/pytorch/prefix.py --smoke
 
 test-faults: everything ## Strike a pool with 1,000 faults, and check every byte (ARGS="--seed N")
 	build/bin/farspan-faults --faults 1000 $(ARGS)
+
+test-store-faults: everything ## Check ten million gets from a store under faults (ARGS="GETS SEED")
+	build/bin/farspan-store-faults $(ARGS)
 
 lint: build/venv/lint/ready build/venv/torch/ready ## Check format, types and more (FILES=...)
 	@scripts/install-packages build test bench python lint
@@ -149,6 +156,13 @@ bench-reliability: everything ## Measure redundancy, failures, repair and placem
 bench-paging: everything ## Measure mappings against streams, and the cache against Leap (ARGS=...)
 	$(BUILD) build --target bench-paging
 	build/bin/bench-paging $(ARGS)
+
+bench-store: peers build/venv/mooncake/ready ## Measure a store against Mooncake and others (ARGS=...)
+	$(BUILD) build-peers --target bench-store-programs
+	bench/store $(ARGS)
+
+bench-prefix: build/venv/torch/installed ## Measure the first token with a stored prefix (ARGS=...)
+	$(TORCH) bench/pytorch/prefix.py $(ARGS)
 
 bench-rdma: build ## Measure against perftest, emulated or (ARGS="--server HOST --device NIC") not
 ifeq ($(findstring --device,$(ARGS)),)

@@ -36,7 +36,7 @@ def passes(build, program, names="*", seconds=600):
     doubles = [f"LD_LIBRARY_PATH={build}/cuda_double", "FARSPAN_REQUIRE_GPU=1"]
     doubles.append(f"LD_PRELOAD={build}/nic_double/libfarspan_nic_double.so")
     command = [build / "bin" / program, f"--gtest_filter={names}"]
-    has_gpu = program not in ("pool_test", "paging_test")
+    has_gpu = program not in ("pool_test", "paging_test", "store_test")
     said = in_guest("env", *(doubles if has_gpu else []), *command, seconds=seconds)
     assert "SKIPPED" not in said
     return int(re.search(r"PASSED +\] (\d+) test", said)[1])
@@ -61,8 +61,12 @@ def test_caches_and_mappings(build):
     assert passes(build, "paging_test", "*/rdma") == 3
 
 
+def test_stores(build):
+    assert passes(build, "store_test", "*/rdma") == 10
+
+
 def test_transfers_streams_and_caches_on_a_gpu(build):
-    names = "GpuTransfer.*/rdma:GpuStream.*/rdma:GpuCache*/rdma"
+    names = "GpuTransfer.*/rdma:GpuStream.*/rdma:GpuCache*/rdma:GpuStore.Values*/rdma"
     assert passes(build, "gpu_test", names, seconds=900) > 20
 
 

@@ -26,13 +26,15 @@ TEST_P(Stores, EveryWaitEnds_ADeadOrFrozenNodeFailsOnlyItsKeysByName) {
   };
   cluster->node(2).freeze();
   expect_only_its_keys(get_all(store, all, kSize), ErrorCode::timed_out);
-  expect_only_its_keys(put_all(store, all, kSize, {.deadline = 1s * slowdown()}), ErrorCode::timed_out);
+  expect_only_its_keys(put_all(store, all, kSize, {.deadline = 1s * slowdown()}),
+                       ErrorCode::timed_out);
   const Batch stuck = store.exists(views(all), {.deadline = 1h});
   EXPECT_FALSE(stuck.wait_for(500ms * slowdown()));
   stuck.cancel();
   EXPECT_GT(count(stuck.wait(), Status::hit), 35U);
   cluster->node(2).resume();
-  EXPECT_TRUE(eventually([&] { return count(get_all(store, all, kSize), Status::hit) == all.size(); }));
+  EXPECT_TRUE(
+      eventually([&] { return count(get_all(store, all, kSize), Status::hit) == all.size(); }));
   cluster->node(2).kill();
   expect_only_its_keys(get_all(store, all, kSize), ErrorCode::unavailable);
 
@@ -66,7 +68,8 @@ TEST_P(Stores, CopiesOutliveANodeThatFreezesOrDies) {
   EXPECT_EQ(present(store, all), all.size());
   const std::vector<KeyResult> later = put_all(store, keys("later", 30), kSize);
   EXPECT_EQ(count(later, Status::stored), 30U);
-  EXPECT_TRUE(std::any_of(later.begin(), later.end(), [](const KeyResult& each) { return each.copies == 1; }));
+  EXPECT_TRUE(std::any_of(later.begin(), later.end(),
+                          [](const KeyResult& each) { return each.copies == 1; }));
   store.remove(views(all)).wait();
   EXPECT_EQ(present(store, all), 0U);
 }
@@ -87,7 +90,9 @@ TEST_P(StoresOnTcp, AddingOrLosingANodeDisturbsOnlyItsShare) {
 TEST_P(StoresOnTcp, ADrainHandsValuesOverAndNoneIsMissedMeanwhile) {
   const TemporaryFolder folder(UINT64_MAX);
   start_with_holders(2, {"--drain-timeout", "60"});
-  const std::size_t spilling = cluster->add_node(4_MiB, "127.0.0.1:0", {"--labels", "holder", "--spill", folder / "", "--spill-size", "32MiB"});
+  const std::size_t spilling =
+      cluster->add_node(4_MiB, "127.0.0.1:0",
+                        {"--labels", "holder", "--spill", folder / "", "--spill-size", "32MiB"});
   Pool pool = connect();
   Store store = pool.store("kv", on_holders(1));
   Store copied = pool.store("copied", on_holders(2));
@@ -119,6 +124,7 @@ TEST_P(StoresOnTcp, ADrainHandsValuesOverAndNoneIsMissedMeanwhile) {
   EXPECT_EQ(cluster->node(0).wait(SIGKILL), 128 + SIGKILL);
   // Keys need no catalog.
   EXPECT_EQ(count(get_all(store, small, 10), Status::hit), small.size());
+  cluster->node(2).kill();
 }
 
 }  // namespace

@@ -32,10 +32,11 @@ class CongestedCatalog final : public control::Catalog {
 
 TEST(Heartbeat, KeepsTheNodeUpWhileReadsAndWritesOfTheCatalogHang) {
   CongestedCatalog catalog;
-  const SlabTable slabs(1_MiB);
+  SlabTable slabs(1_MiB);
+  const StoreTable stores(slabs, "", 0);
   protocol::NodeRecord self;
   self.node.id = 7;
-  Heartbeat heartbeat(self, slabs, catalog, 1s, 0s);
+  Heartbeat heartbeat(self, slabs, stores, catalog, 1s, 0s);
   heartbeat.start([] { ADD_FAILURE() << "the node was counted as down"; });
 
   const std::lock_guard lock(catalog.jam);

@@ -31,3 +31,5 @@ bench_contender(ucx PkgConfig::ucx)
 bench_contender(farspan farspan_api)
 add_dependencies(bench-programs farspan_command)
 target_compile_definitions(bench-farspan PRIVATE FARSPAN_BENCH_VERSION="${PROJECT_VERSION}")
+
+add_subdirectory(stores)

@@ -38,13 +38,17 @@ def _library_path(variable: str, library: str) -> dict[str, str]:
     raise BenchError(f"{variable} is {prefix}, which has no lib/{library}")
 
 
-def _farspan(rig: Rig, transport: str) -> None:
-    memory = rig.working_set + rig.working_set // 16 + 16 * MIB
+def start_node(rig: Rig, memory: int) -> str:
+    """Returns its URL."""
     command = [rig.program("farspan"), "serve", "--memory", str(memory)]
     command += ["--listen", "127.0.0.1:0", "--log-level", "warning"]
     # The client is paused outside its turns, and must keep its region meanwhile.
     command += ["--lease-timeout", "24h", "--scratch-timeout", "24h"]
-    url = rig.start_server(command).expect("ready ")
+    return rig.start_server(command).expect("ready ")
+
+
+def _farspan(rig: Rig, transport: str) -> None:
+    url = start_node(rig, rig.working_set + rig.working_set // 16 + 16 * MIB)
     rig.start_client([rig.program("bench-farspan"), str(rig.working_set), transport, url])
 
 
@@ -73,11 +77,16 @@ def _ucx(rig: Rig) -> None:
     rig.start_client([program, "client", str(rig.working_set), *server.split()], env)
 
 
-def _redis(rig: Rig, layout: str) -> None:
-    # Redis cannot pick a port. If this one is taken meanwhile, it exits and no client starts.
+def free_port() -> str:
+    """For a server that cannot pick one. If it is taken meanwhile, that server exits."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
+        return str(probe.getsockname()[1])
+
+
+def start_redis(rig: Rig) -> str:
+    """Returns its port."""
+    port = free_port()
     prefix = os.environ.get("BENCH_REDIS_PREFIX")
     command = [f"{prefix}/bin/redis-server" if prefix else "redis-server"]
     command += ["--bind", "127.0.0.1", "--port", port, "--dbfilename", "farspan-bench-unused.rdb"]
@@ -86,7 +95,11 @@ def _redis(rig: Rig, layout: str) -> None:
     malloc = "thp:always,dirty_decay_ms:-1,oversize_threshold:0,lg_extent_max_active_fit:63"
     env = {"MALLOC_CONF": malloc, "JE_MALLOC_CONF": malloc}
     rig.start_server(command, env).expect("Ready to accept connections")
-    rig.start_client([rig.program("bench-redis"), str(rig.working_set), layout, port])
+    return port
+
+
+def _redis(rig: Rig, layout: str) -> None:
+    rig.start_client([rig.program("bench-redis"), str(rig.working_set), layout, start_redis(rig)])
 
 
 CONTENDERS: Sequence[Contender] = (

@@ -80,6 +80,19 @@ def huge_page_share(pid: int) -> float:
     return huge / _bytes(fields["Rss"])
 
 
+def resident_bytes(pid: int) -> int:
+    """A process's resident memory, with the pages of its memfds that it has not mapped."""
+    files = {}
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if str(descriptor.readlink()).startswith("/memfd:"):
+                status = descriptor.stat()
+                files[status.st_ino] = status.st_blocks * 512
+    fields = _fields(f"/proc/{pid}/status")
+    shared = max(_bytes(fields["RssShmem"]), sum(files.values()))
+    return _bytes(fields["RssAnon"]) + _bytes(fields["RssFile"]) + shared
+
+
 def socket_hosts(pid: int) -> set[str]:
     """The addresses to which a process's TCP and UDP sockets are bound or connected."""
     links = set()

@@ -9,16 +9,22 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from typing import NoReturn, TypeVar
+from typing import NoReturn, Protocol, TypeVar
 
 from harness import machine, report
-from harness.cells import CELLS, GIB, MIB, Cell
-from harness.contenders import CONTENDERS, Contender
+from harness.cells import CELLS, GIB, MIB
+from harness.contenders import CONTENDERS
 from harness.process import BenchError
 from harness.race import Plan, race
-from harness.rig import find_program, inherited_environment
+from harness.rig import find_program, tuning_variables
 
-Named = TypeVar("Named", Cell, Contender)
+
+class _HasName(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Named = TypeVar("Named", bound=_HasName)
 
 _BENCH = pathlib.Path(__file__).resolve().parent.parent
 _TUNING_PREFIXES = ("FARSPAN_", "FI_", "UCX_", "BENCH_", "GLIBC_TUNABLES", "LD_PRELOAD")
@@ -39,14 +45,14 @@ examples:
 """
 
 
-def _size(text: str) -> int:
+def parse_size(text: str) -> int:
     match = re.fullmatch(r"(\d+) *([mg])(ib?)?", text.lower())
     if not match or int(match[1]) == 0:
         raise argparse.ArgumentTypeError(f"'{text}' is not a size such as 256MiB or 1GiB")
     return int(match[1]) * (MIB if match[2] == "m" else GIB)
 
 
-def _cores(text: str) -> tuple[int, int]:
+def parse_cores(text: str) -> tuple[int, int]:
     match, allowed = re.fullmatch(r"(\d+),(\d+)", text), os.sched_getaffinity(0)
     if not match or not {int(match[1]), int(match[2])} <= allowed:
         raise argparse.ArgumentTypeError(f"'{text}' is not two of the CPUs {sorted(allowed)}")
@@ -65,8 +71,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--cells", default="*", metavar="LIST", help="names or patterns, with commas")
     add("--turns", type=int, metavar="N", help="turns for each contender in each cell (25)")
     add("--seconds", type=float, metavar="S", help="the length of a turn (0.35)")
-    add("--working-set", type=_size, metavar="SIZE", help="what each server holds (1GiB)")
-    add("--cores", type=_cores, metavar="SERVER,CLIENT", help="the two CPUs to run on")
+    add("--working-set", type=parse_size, metavar="SIZE", help="what each server holds (1GiB)")
+    add("--cores", type=parse_cores, metavar="SERVER,CLIENT", help="the two CPUs to run on")
     add("--build", type=pathlib.Path, metavar="DIR", help="the build folder (build)")
     add("--json", action="store_true", help="print JSON, with every turn, in place of Markdown")
     add("--smoke", action="store_true", help="test the harness and each contender, not speed")
@@ -138,9 +144,7 @@ def _run(plan: Plan, smoke: bool, as_json: bool) -> str:
     before = machine.describe(plan.cores)
     if smoke:
         _test_harness(plan)
-    environment = sorted(inherited_environment().items())
-    variables = {name: value for name, value in environment if name.startswith(_TUNING_PREFIXES)}
-    run = report.Run(plan, before, variables, race(plan))
+    run = report.Run(plan, before, tuning_variables(_TUNING_PREFIXES), race(plan))
     if as_json:
         return report.to_json(run)
     if not smoke:
@@ -149,7 +153,7 @@ def _run(plan: Plan, smoke: bool, as_json: bool) -> str:
     return "\n".join(f"{name} ({versions[name]}) moved the right bytes" for name in versions)
 
 
-def _leave(number: int, _frame: object) -> NoReturn:
+def leave(number: int, _frame: object) -> NoReturn:
     sys.exit(128 + number)
 
 
@@ -161,7 +165,7 @@ def main() -> int:
     except ValueError as error:
         parser.error(str(error))
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _leave)
+        signal.signal(number, leave)
     try:
         print(_run(plan, options.smoke, options.json))
     except BenchError as error:

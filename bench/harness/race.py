@@ -50,7 +50,7 @@ class _Setting:
         return ", ".join(words) or "default"
 
     def run(self, cell: Cell, seconds: float, seed: int) -> float:
-        with _blame(f"{self.contender} ({self.name}) in {cell.name}"):
+        with blame(f"{self.contender} ({self.name}) in {cell.name}"):
             return self.rig.run(cell, self.group, seconds, seed)
 
 
@@ -68,18 +68,18 @@ def race(plan: Plan) -> list[Result]:
         with contextlib.ExitStack() as stack:
             rigs = [_start(contender, plan, stack) for contender in contenders]
             for cell in (cell for cell in plan.cells if cell.path == path):
-                _progress(cell.name)
+                progress(cell.name)
                 choices = [_settings(*pair, cell) for pair in zip(contenders, rigs, strict=True)]
                 results += _race_cell(cell, choices, plan)
     return results
 
 
-def _progress(text: str) -> None:
+def progress(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
-def _blame(who: str) -> Iterator[None]:
+def blame(who: str) -> Iterator[None]:
     try:
         yield
     except BenchError as error:
@@ -87,23 +87,23 @@ def _blame(who: str) -> Iterator[None]:
 
 
 def _start(contender: Contender, plan: Plan, stack: contextlib.ExitStack) -> dict[str, Rig]:
-    _progress(f"starting {contender.name}")
+    progress(f"starting {contender.name}")
     rigs = {}
     for variant, launch in contender.variants.items():
         rig = stack.enter_context(Rig(plan.build, plan.working_set, plan.cores))
-        with _blame(contender.name):
+        with blame(contender.name):
             launch(rig)
         if rig.version:
             rigs[variant] = rig
         else:
-            _progress(f"this build of {contender.name} lacks the variant '{variant}'")
+            progress(f"this build of {contender.name} lacks the variant '{variant}'")
     if not rigs:
         raise BenchError(f"this build of {contender.name} lacks every variant")
     return rigs
 
 
 def _settings(contender: Contender, rigs: dict[str, Rig], cell: Cell) -> list[_Setting]:
-    with _blame(f"{contender.name} in {cell.name}"):
+    with blame(f"{contender.name} in {cell.name}"):
         for rig in rigs.values():
             rig.prepare(cell)
     return [

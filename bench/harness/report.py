@@ -60,14 +60,14 @@ def to_markdown(run: Run) -> str:
     parts = [
         "## Results",
         f"Medians of {plan.turns} turns of {plan.seconds:g} s on a working set of "
-        f"{_size(plan.working_set)}, with the quartiles in brackets.",
+        f"{format_size(plan.working_set)}, with the quartiles in brackets.",
         *_by_cell(run.results, _median_with_spread, units=True),
     ]
     if verdicts := judge(run.results):
         parts += [
             "## Targets",
             "Each ratio says how many times as fast as the peer Farspan is, also for latency.",
-            _table(
+            table(
                 ["Cell", "Against", "Fastest", "Ratio", "Target", "Outcome"],
                 map(_target_row, verdicts),
             ),
@@ -75,25 +75,34 @@ def to_markdown(run: Run) -> str:
     tunable = {result.contender for result in run.results if result.trials}
     if tuned := [result for result in run.results if result.contender in tunable]:
         parts += ["## The peers' fastest settings", *_by_cell(tuned, lambda r: r.setting)]
-    parts += ["## Software and machine", _software(run.results), _machine(run)]
+    parts += [
+        "## Software and machine",
+        _software(run.results),
+        conditions(run.machine, run.variables),
+    ]
     return "\n\n".join(parts)
 
 
-def _size(count: int) -> str:
+def format_size(count: int) -> str:
     unit, name = next(p for p in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")) if count % p[0] == 0)
     return f"{count // unit} {name}"
 
 
-def _number(value: float) -> str:
+def format_number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def format_ratio(ratio: float) -> str:
+    """Rounded down, so that a miss never looks like the target itself."""
+    return f"{math.floor(ratio * 100 + 1e-9) / 100:.2f}"
 
 
 def _median_with_spread(result: Result) -> str:
     low, high = result.quartiles
-    return f"{_number(result.median)} ({_number(low)} to {_number(high)})"
+    return f"{format_number(result.median)} ({format_number(low)} to {format_number(high)})"
 
 
-def _table(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
     rows = [header, *body]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
@@ -102,7 +111,7 @@ def _table(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
 
 def _shape(cell: Cell) -> str:
     ring = f"gathers of {cell.items}" if cell.items > 1 else f"depth {cell.depth}"
-    return f"{_size(cell.size)}, {ring}"
+    return f"{format_size(cell.size)}, {ring}"
 
 
 def _by_cell(
@@ -121,17 +130,16 @@ def _by_cell(
             ]
             for cell in dict.fromkeys(cell for cell, _ in texts)
         ]
-        tables.append(_table(["Cell", *(["Shape", "Unit"] if units else []), *names], rows))
+        tables.append(table(["Cell", *(["Shape", "Unit"] if units else []), *names], rows))
     return tables
 
 
 def _target_row(verdict: Verdict) -> list[str]:
     target = verdict.target
-    # Rounded down, so that a miss never looks like the target itself.
-    shown = math.floor(verdict.ratio * 100 + 1e-9) / 100
+    shown = format_ratio(verdict.ratio)
     note = f" (without {', '.join(verdict.absent)})" if verdict.absent else ""
     against = [", ".join(target.peers), verdict.fastest_peer]
-    return [target.cell, *against, f"{shown:.2f}", f"{target.factor:.2f}", verdict.outcome + note]
+    return [target.cell, *against, shown, f"{target.factor:.2f}", verdict.outcome + note]
 
 
 def _software(results: Sequence[Result]) -> str:
@@ -139,11 +147,10 @@ def _software(results: Sequence[Result]) -> str:
     for name in dict.fromkeys(result.contender for result in results):
         own = [result for result in results if result.contender == name]
         rows.append([name, own[0].version, f"{min(r.huge_page_share for r in own):.0%}"])
-    return _table(["Contender", "Version", "Server's memory in huge pages, at least"], rows)
+    return table(["Contender", "Version", "Server's memory in huge pages, at least"], rows)
 
 
-def _machine(run: Run) -> str:
-    machine = run.machine
+def conditions(machine: Machine, variables: Mapping[str, str]) -> str:
     lines = [
         f"{machine.cpu}, {machine.cpus} CPUs, {machine.memory_bytes / GIB:.0f} GiB, "
         f"Linux {machine.kernel}.",
@@ -155,7 +162,7 @@ def _machine(run: Run) -> str:
         lines.append("**The machine was not idle, so these figures are unreliable.**")
     if machine.server_core == machine.client_core:
         lines.append("**Both sides shared one CPU, so these figures are unreliable.**")
-    if run.variables:
-        settings = ", ".join(f"`{name}={value}`" for name, value in run.variables.items())
+    if variables:
+        settings = ", ".join(f"`{name}={value}`" for name, value in variables.items())
         lines.append(f"Inherited from the environment: {settings}.")
     return "\n".join(lines)

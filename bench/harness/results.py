@@ -7,6 +7,13 @@ from dataclasses import dataclass, field
 from harness.cells import Cell
 
 
+def quartiles(samples: Sequence[float]) -> tuple[float, float]:
+    if len(samples) == 1:
+        return samples[0], samples[0]
+    low, _, high = statistics.quantiles(samples, method="inclusive")
+    return low, high
+
+
 @dataclass(frozen=True)
 class Result:
     """One contender in one cell."""
@@ -26,10 +33,7 @@ class Result:
 
     @property
     def quartiles(self) -> tuple[float, float]:
-        if len(self.samples) == 1:
-            return self.median, self.median
-        low, _, high = statistics.quantiles(self.samples, method="inclusive")
-        return low, high
+        return quartiles(self.samples)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,12 @@ def inherited_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES}
 
 
+def tuning_variables(prefixes: tuple[str, ...]) -> dict[str, str]:
+    """The inherited variables that may change how a contender behaves."""
+    environment = sorted(inherited_environment().items())
+    return {name: value for name, value in environment if name.startswith(prefixes)}
+
+
 def find_program(build: pathlib.Path, name: str) -> str:
     path = build / "bin" / name
     if not path.exists():

@@ -9,8 +9,6 @@ namespace {
 
 using std::chrono::nanoseconds;
 
-void answer(std::string_view line) { std::cout << line << '\n' << std::flush; }
-
 Cell parse_cell(Words& words) {
   return {.op = words.either("read", "write") ? Op::read : Op::write,
           .size = words.next<std::size_t>("a block size"),
@@ -61,6 +59,8 @@ int run_program(int argc, char** argv, const std::function<void(Words&)>& body) 
     return 1;
   }
 }
+
+void answer(std::string_view line) { std::cout << line << '\n' << std::flush; }
 
 void announce(std::string_view text) { answer(fmt::format("ready {}", text)); }
 

@@ -34,6 +34,9 @@ class Words {
 /// The body of a contender's `main`: runs `body` on the arguments and prints what it throws.
 int run_program(int argc, char** argv, const std::function<void(Words&)>& body);
 
+/// Prints a line for the runner, at once.
+void answer(std::string_view line);
+
 /// Prints "ready <text>" for bench/run.
 void announce(std::string_view text);
 

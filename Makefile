@@ -67,7 +67,7 @@ test-python: python everything ##   the package, and topo, plan and doctor (ARGS
 
 # Those that need `variants` come late, so that it can run beside the others.
 test-all: test-guest test-nbdkit test-run test-kubernetes test-wheel test-model test-torch
-test-all: test-asan test-tsan test-fuzz test-no-cuda test-bench ## Run these:
+test-all: test-serving test-asan test-tsan test-fuzz test-no-cuda test-bench ## Run these:
 
 test-asan: python ##   the tests under the address and undefined-behaviour sanitizers
 	@scripts/install-packages build test
@@ -115,6 +115,9 @@ test-model: build build/venv/torch/ready ##   the demo on GPT-2's weights, which
 
 test-torch: build/venv/torch/installed ##   farspan.torch, also on real models, which it downloads
 	$(TORCH) $(PYTEST) tests/pytorch $(ARGS)
+
+test-serving: build/venv/torch/installed build/venv/serving/ready ##   the engines' adapters
+	build/venv/serving/bin/python $(PYTEST) tests/serving $(ARGS)
 
 test-wheel: wheel python ##   pip install of the wheel and of the last commit, in new environments
 	.venv/bin/python $(PYTEST) tests/wheel
@@ -231,6 +234,10 @@ peers:
 build/venv/torch/ready: scripts/requirements-torch.txt scripts/requirements-python.txt
 	scripts/torch-env $(@D)
 	$(TORCH) -m pip install --quiet --requirement $<
+	@touch $@
+
+build/venv/serving/ready: scripts/requirements-serving.txt scripts/serving-env build/venv/torch/ready
+	scripts/serving-env $(@D) $(TORCH)
 	@touch $@
 
 build/kubernetes/ready: scripts/kubernetes-env

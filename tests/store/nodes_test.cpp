@@ -28,13 +28,16 @@ TEST_P(Stores, EveryWaitEnds_ADeadOrFrozenNodeFailsOnlyItsKeysByName) {
   expect_only_its_keys(get_all(store, all, kSize), ErrorCode::timed_out);
   expect_only_its_keys(put_all(store, all, kSize, {.deadline = 1s * slowdown()}),
                        ErrorCode::timed_out);
-  const Batch stuck = store.exists(views(all), {.deadline = 1h});
-  EXPECT_FALSE(stuck.wait_for(500ms * slowdown()));
-  stuck.cancel();
-  EXPECT_GT(count(stuck.wait(), Status::hit), 35U);
+  // It is not waited for again until it has answered.
+  expect_only_its_keys(get_all(store, all, kSize, {.deadline = 1h}), ErrorCode::timed_out);
   cluster->node(2).resume();
   EXPECT_TRUE(
       eventually([&] { return count(get_all(store, all, kSize), Status::hit) == all.size(); }));
+  cluster->node(2).freeze();
+  const Batch stuck = store.exists(views(all), {.deadline = 1h});
+  EXPECT_FALSE(stuck.wait_for(800ms * slowdown()));
+  stuck.cancel();
+  expect_only_its_keys(stuck.wait(), ErrorCode::cancelled);
   cluster->node(2).kill();
   expect_only_its_keys(get_all(store, all, kSize), ErrorCode::unavailable);
 

@@ -25,6 +25,8 @@ class Keeper {
 
   const std::uint64_t id;
   Peer& peer;
+  /// A request has timed out, and none has succeeded since.
+  std::atomic<bool> has_timed_out{false};
 
  private:
   mutable std::mutex mutex_;

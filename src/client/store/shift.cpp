@@ -21,7 +21,7 @@ Call::Call(Shift& shift, Keeper& keeper, bool has_alternative)
     : shift_(shift), keeper_(keeper), link_(keeper.peer.link(shift.lane())) {
   const Batch& batch = shift.batch();
   if (!batch.terms().deadline.time()) patient_since = batch.started();
-  if (has_alternative) alert = Alert::when_silent;
+  if (has_alternative || keeper.has_timed_out) alert = Alert::when_silent;
   is_prefetch = batch.terms().priority == Priority::prefetch;
 }
 
@@ -32,7 +32,9 @@ void Call::submit() {
 
 void Call::end() { shift_.end_call(*this, keeper_); }
 
-void Call::on_late() { abort(make_error(ErrorCode::timed_out, "node {} has fallen silent", keeper_.peer.name())); }
+void Call::on_late() {
+  abort(make_error(ErrorCode::timed_out, "node {} has fallen silent", keeper_.peer.name()));
+}
 
 Shift::Shift(std::shared_ptr<Batch> batch, std::size_t index, Lane& lane)
     : batch_(std::move(batch)),
@@ -40,7 +42,9 @@ Shift::Shift(std::shared_ptr<Batch> batch, std::size_t index, Lane& lane)
       lane_(lane),
       pumper_(lane.loop(), [this] { pump(); }),
       poller_(lane.loop(), [this] { pump(); }),
-      deadline_(lane.loop(), [this] { stop({ErrorCode::timed_out, "the deadline has passed"}); }) {}
+      deadline_(lane.loop(), [this] {
+        stop({ErrorCode::timed_out, "the deadline has passed"});
+      }) {}
 
 void Shift::begin(std::shared_ptr<Batch> batch, std::size_t index, Lane& lane) {
   const auto shift = std::make_shared<Shift>(std::move(batch), index, lane);
@@ -66,7 +70,8 @@ void Shift::start() {
   pumper_.schedule();
 }
 
-void Shift::visit(const Task& task, Keeper& keeper, bool has_alternative, std::function<void(Verdict&)> then) {
+void Shift::visit(const Task& task, Keeper& keeper, bool has_alternative,
+                  std::function<void(Verdict&)> then) {
   Visit& visit = visits_.emplace_back(Visit{task, &keeper, has_alternative, std::move(then)});
   visit.self = std::prev(visits_.end());
   lines_[&keeper].visits.push_back(&visit);
@@ -80,12 +85,17 @@ void Shift::stop(const Error& error) {
 }
 
 void Shift::decide(Visit& visit, const Error* error) {
+  if (error != nullptr && error->code() == ErrorCode::timed_out) visit.keeper->has_timed_out = true;
   visit.is_decided = true;
   if (error == nullptr || visit.verdict.error) return;
   const std::string& node = visit.keeper->peer.name();
-  const bool names_none = halt_ && error->code() == ErrorCode::timed_out;
-  visit.verdict.error = names_none ? make_error(error->code(), "{} before node {} answered", error->what(), node) : *error;
-  if (error->code() == ErrorCode::unavailable || error->code() == ErrorCode::timed_out || error->code() == ErrorCode::lost) {
+  const bool names_none =
+      halt_ && (error->code() == ErrorCode::timed_out || error->code() == ErrorCode::cancelled);
+  visit.verdict.error =
+      names_none ? make_error(error->code(), "{} before node {} answered", error->what(), node)
+                 : *error;
+  if (error->code() == ErrorCode::unavailable || error->code() == ErrorCode::timed_out ||
+      error->code() == ErrorCode::lost) {
     batch_->directory().doubt();
     // A mapping would keep a dead node's memory.
     if (error->code() != ErrorCode::timed_out) visit.keeper->set_window(nullptr);
@@ -98,7 +108,9 @@ void Shift::end_part(Visit& visit) {
 }
 
 void Shift::end_if_idle(Visit& visit) {
-  if (visit.parts == 0 && !visit.is_queued) ended_.splice(ended_.end(), visits_, visit.self);
+  if (visit.parts != 0 || visit.is_queued) return;
+  if (!visit.verdict.error && visit.keeper->has_timed_out) visit.keeper->has_timed_out = false;
+  ended_.splice(ended_.end(), visits_, visit.self);
 }
 
 void Shift::end_call(Call& call, Keeper& keeper) {
@@ -127,14 +139,17 @@ void Shift::pump() {
     for (auto& [keeper, line] : lines_) must_poll |= !issue(*keeper, line);
   } while (!ended_.empty());
   if (visits_.empty()) return end();
-  if (must_poll) poller_.fire_by(Clock::now() + std::clamp<Duration>((Clock::now() - batch_->started()) / 16, kDevicePoll, 1ms));
+  if (must_poll)
+    poller_.fire_by(Clock::now() + std::clamp<Duration>((Clock::now() - batch_->started()) / 16,
+                                                        kDevicePoll, 1ms));
 }
 
 bool Shift::issue(Keeper& keeper, Line& line) {
   const std::size_t most = is_on_host() ? kLineBytes : kDeviceLineBytes;
   std::vector<Visit*> asked;
   const auto send_asked = [&] {
-    if (!asked.empty()) add(line, std::make_unique<Inquiry>(*this, keeper, std::exchange(asked, {})));
+    if (!asked.empty())
+      add(line, std::make_unique<Inquiry>(*this, keeper, std::exchange(asked, {})));
   };
   bool has_staging = true;
   while (!line.visits.empty() && has_staging) {

@@ -31,6 +31,8 @@ struct StoreOptions {
   /// Confines the store to the nodes with this label, zone or address. Unset, likewise.
   std::optional<std::string> label{};
   Deadline deadline{};
+  /// Otherwise a store that is not there is ErrorCode::not_found.
+  bool create = true;
 };
 
 struct PutItem {

@@ -7,12 +7,30 @@ from collections.abc import Mapping
 from typing import Any
 
 from farspan import _native
-from farspan._arguments import Buffer, Mode, Size, is_writing, to_count, to_name, to_redundancy, to_size
+from farspan._arguments import (
+    Buffer,
+    Mode,
+    Size,
+    is_writing,
+    to_count,
+    to_name,
+    to_redundancy,
+    to_size,
+)
 from farspan._closing import Closing
 from farspan._errors import Error, InvalidArgumentError
 from farspan._region import Region
 from farspan._registration import Registration
-from farspan._status import Holding, NodeInfo, Path, PoolStatus, RailInfo, RegionInfo, Route, StoreInfo
+from farspan._status import (
+    Holding,
+    NodeInfo,
+    Path,
+    PoolStatus,
+    RailInfo,
+    RegionInfo,
+    Route,
+    StoreInfo,
+)
 from farspan._store import Store
 
 Setting = str | int | float | None
@@ -155,9 +173,10 @@ class Pool(Closing):
         fingerprint: str = "",
         copies: int | None = None,
         label: str | None = None,
+        create: bool = True,
         timeout: float | None = None,
     ) -> Store:
-        """Opens the store with this name, and makes it if there is none.
+        """Opens the store with this name. If there is none it makes it, unless `create` is false.
 
         `fingerprint` describes what the values mean: model, data type, shapes. A store keeps the
         one that it was made with, and raises InvalidArgumentError for another. So it does for other
@@ -168,6 +187,7 @@ class Pool(Closing):
             to_name(fingerprint, "a fingerprint"),
             None if copies is None else to_count(copies, "copies"),
             None if label is None else to_name(label, "a label"),
+            bool(create),
             timeout,
         )
         store = Store(self, name, fingerprint, native)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from farspan import _native
 from farspan._arguments import Buffer, Queue, to_handle
-from farspan._errors import Error, InvalidArgumentError, TimedOutError
+from farspan._errors import Error, InvalidArgumentError, LostError, NotFoundError, TimedOutError
 from farspan._future import until_done
 
 if TYPE_CHECKING:
@@ -53,7 +53,8 @@ class BatchResult:
 class Batch:
     """Requests to a store that are under way. It keeps its buffers alive until it has finished.
 
-    `await batch` is like `result`. Dropping a batch of gets cancels it; any other is waited for.
+    `await batch` is like `result`. Dropping a batch of gets cancels it; any other is waited for,
+    unless Ctrl-C has interrupted a wait for it.
     """
 
     __slots__ = ("_batch",)
@@ -96,8 +97,8 @@ def _listed(items: Iterable[Any], what: str) -> list[Any]:
 
 
 class Store:
-    """From `Pool.store`. Thread-safe. In a forked child, and after pickling, it opens again by
-    itself.
+    """From `Pool.store`. Thread-safe. In a forked child, and after pickling, its first call connects
+    and opens it again, which may take the connection's timeout, and raises if it fails.
 
     A key names one value for good. That value is seen whole or not at all, and may be evicted at
     any time unless it is pinned. Of one batch's keys, the earlier ones are evicted later.
@@ -117,7 +118,11 @@ class Store:
     def _live(self) -> _native.Store:
         _ = self._pool._live
         if self._store is None or self._process != os.getpid():
-            self._store = self._pool.store(self._name, fingerprint=self._fingerprint)._live
+            try:
+                again = self._pool.store(self._name, fingerprint=self._fingerprint, create=False)
+            except NotFoundError:
+                raise LostError(f"store {self._name!r} has been removed") from None
+            self._store = again._live
             self._process = os.getpid()
         return self._store
 

@@ -66,10 +66,12 @@ Held<Region> create(const Held<Pool>& self, const std::optional<nb::bytes>& name
 }
 
 Held<Store> open_store(const Held<Pool>& self, const nb::bytes& name, const nb::bytes& fingerprint,
-                       std::optional<unsigned> copies, const std::optional<nb::bytes>& label, Seconds timeout) {
-  StoreOptions options{to_text(fingerprint), copies, {}, deadline_in(timeout)};
+                       std::optional<unsigned> copies, const std::optional<nb::bytes>& label,
+                       bool create, Seconds timeout) {
+  StoreOptions options{to_text(fingerprint), copies, {}, deadline_in(timeout), create};
   if (label) options.label = to_text(*label);
-  return Held(run_interruptibly([pool = self.get(), name = to_text(name), options] { return pool->store(name, options); }));
+  return Held(run_interruptibly(
+      [pool = self.get(), name = to_text(name), options] { return pool->store(name, options); }));
 }
 
 nb::dict fields(const RegionInfo& region) {
@@ -257,13 +259,16 @@ void bind_pool(nb::module_& module) {
                  run_interruptibly([pool = self.get(), deadline = deadline_in(timeout)] {
                    return pool->status(deadline);
                  });
-             return nb::make_tuple(fields(status.nodes), fields(status.regions), fields(status.stores));
+             return nb::make_tuple(fields(status.nodes), fields(status.regions),
+                                   fields(status.stores));
            })
       .def("store", &open_store)
       .def("remove_store",
            [](const Held<Pool>& self, const nb::bytes& name, Seconds timeout) {
-             run_interruptibly([pool = self.get(), name = to_text(name),
-                                deadline = deadline_in(timeout)] { pool->remove_store(name, deadline); });
+             run_interruptibly(
+                 [pool = self.get(), name = to_text(name), deadline = deadline_in(timeout)] {
+                   pool->remove_store(name, deadline);
+                 });
            })
       .def("drain", &drain)
       .def(

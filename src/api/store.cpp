@@ -16,18 +16,23 @@ using Query = protocol::ValueRequest::Query;
 
 /// `add(batch, item)` adds each.
 template <class Item, class Add>
-std::shared_ptr<client::Batch> start_batch(const std::shared_ptr<client::Store>& store, const Task& pattern,
-                                           std::span<const Item> items, const TransferOptions& options, Add add) {
+std::shared_ptr<client::Batch> start_batch(const std::shared_ptr<client::Store>& store,
+                                           const Task& pattern, std::span<const Item> items,
+                                           const TransferOptions& options, Add add) {
   const auto& directory = usable(store).directory;
-  auto batch = std::make_shared<client::Batch>(directory, pattern, client::terms_for(options), items.size());
+  auto batch =
+      std::make_shared<client::Batch>(directory, pattern, client::terms_for(options), items.size());
   for (const Item& item : items) add(*batch, item);
   batch->start();
   return batch;
 }
 
-std::shared_ptr<client::Batch> start_asking(const std::shared_ptr<client::Store>& store, Query query, Duration pin,
-                                            std::span<const std::string_view> keys, TransferOptions options) {
-  const auto pin_ms = static_cast<std::uint32_t>(std::chrono::ceil<std::chrono::milliseconds>(pin).count());
+std::shared_ptr<client::Batch> start_asking(const std::shared_ptr<client::Store>& store,
+                                            Query query, Duration pin,
+                                            std::span<const std::string_view> keys,
+                                            TransferOptions options) {
+  const auto pin_ms =
+      static_cast<std::uint32_t>(std::chrono::ceil<std::chrono::milliseconds>(pin).count());
   options.device = {};
   options.queue = nullptr;
   return start_batch(store, {.request = {.pin_ms = pin_ms, .query = query}}, keys, options,
@@ -38,7 +43,8 @@ template <class Buffers>
 void line_up(const Buffers& buffers, std::vector<client::Item>& spans) {
   spans.clear();
   for (const auto& buffer : buffers)
-    spans.push_back({spans.empty() ? 0 : spans.back().end(), const_cast<std::byte*>(buffer.data()), buffer.size()});
+    spans.push_back({spans.empty() ? 0 : spans.back().end(), const_cast<std::byte*>(buffer.data()),
+                     buffer.size()});
 }
 
 KeyResult only_result(const Batch& batch) {
@@ -55,13 +61,15 @@ Store Pool::store(std::string_view name, const StoreOptions& options) {
                                         .fingerprint = options.fingerprint,
                                         .copies = options.copies.value_or(0),
                                         .label = options.label.value_or("")},
-                                       options.label.has_value()};
-  return with_context([&] { return "cannot open " + protocol::describe_store(name); },
-                      [&] {
-                        check_request(request);
-                        if (options.copies == 0U) fail(ErrorCode::invalid_argument, "it needs at least 1 copy");
-                        return Store(make_process_local<client::Store>(state_, request, options.deadline));
-                      });
+                                       options.label.has_value(),
+                                       options.create};
+  return with_context(
+      [&] { return "cannot open " + protocol::describe_store(name); },
+      [&] {
+        check_request(request);
+        if (options.copies == 0U) fail(ErrorCode::invalid_argument, "it needs at least 1 copy");
+        return Store(make_process_local<client::Store>(state_, request, options.deadline));
+      });
 }
 
 void Pool::remove_store(std::string_view name, Deadline deadline) {
@@ -79,36 +87,45 @@ Store::Store(std::shared_ptr<client::Store> state) : state_(std::move(state)) {}
 
 const std::string& Store::name() const { return usable(state_).directory->record().name; }
 
-const std::string& Store::fingerprint() const { return usable(state_).directory->record().fingerprint; }
+const std::string& Store::fingerprint() const {
+  return usable(state_).directory->record().fingerprint;
+}
 
 unsigned Store::copies() const { return usable(state_).directory->record().copies; }
 
 Batch Store::put(std::span<const PutItem> items, const TransferOptions& options) {
   std::vector<client::Item> spans;
-  return {state_, start_batch(state_, {Task::Kind::put}, items, options, [&](client::Batch& batch, const PutItem& item) {
-            line_up(item.buffers, spans);
-            batch.add(item.key, spans);
-          })};
+  return {state_, start_batch(state_, {Task::Kind::put}, items, options,
+                              [&](client::Batch& batch, const PutItem& item) {
+                                line_up(item.buffers, spans);
+                                batch.add(item.key, spans);
+                              })};
 }
 
 Batch Store::get(std::span<const GetItem> items, const TransferOptions& options) {
   std::vector<client::Item> spans;
-  return {state_, start_batch(state_, {Task::Kind::get}, items, options, [&](client::Batch& batch, const GetItem& item) {
-            if (!item.buffers.empty() && !item.ranges.empty())
-              return batch.refuse(item.key, {ErrorCode::invalid_argument, "give buffers or ranges, not both"});
-            line_up(item.buffers, spans);
-            for (const auto& [offset, buffer] : item.ranges) spans.push_back({offset, buffer.data(), buffer.size()});
-            batch.add(item.key, spans, item.ranges.empty());
-          })};
+  return {state_, start_batch(state_, {Task::Kind::get}, items, options,
+                              [&](client::Batch& batch, const GetItem& item) {
+                                if (!item.buffers.empty() && !item.ranges.empty())
+                                  return batch.refuse(item.key,
+                                                      {ErrorCode::invalid_argument,
+                                                       "give buffers or ranges, not both"});
+                                line_up(item.buffers, spans);
+                                for (const auto& [offset, buffer] : item.ranges)
+                                  spans.push_back({offset, buffer.data(), buffer.size()});
+                                batch.add(item.key, spans, item.ranges.empty());
+                              })};
 }
 
 Batch Store::exists(std::span<const std::string_view> keys, const TransferOptions& options) {
   return {state_, start_asking(state_, Query::look, {}, keys, options)};
 }
 
-Batch Store::pin(std::span<const std::string_view> keys, Duration time, const TransferOptions& options) {
+Batch Store::pin(std::span<const std::string_view> keys, Duration time,
+                 const TransferOptions& options) {
   if (time < Duration() || time > protocol::kLongestPin)
-    fail(ErrorCode::invalid_argument, "a pin lasts from 0 to 3600 seconds, not {}", to_seconds(time));
+    fail(ErrorCode::invalid_argument, "a pin lasts from 0 to 3600 seconds, not {}",
+         to_seconds(time));
   return {state_, start_asking(state_, Query::pin, time, keys, options)};
 }
 
@@ -154,7 +171,8 @@ std::vector<KeyResult> Batch::wait() const {
 
 std::size_t Batch::leading_hits() const {
   const std::vector<KeyResult> results = wait();
-  return std::find_if_not(results.begin(), results.end(), std::mem_fn(&KeyResult::ok)) - results.begin();
+  return std::find_if_not(results.begin(), results.end(), std::mem_fn(&KeyResult::ok)) -
+         results.begin();
 }
 
 bool Batch::wait_for(Duration limit) const {

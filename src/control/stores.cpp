@@ -21,7 +21,8 @@ void check_fit(const StoreRecord& store, const StoreRequest& request) {
   const StoreRecord& wanted = request.store;
   const auto refuse = [](std::string_view what, const std::string& own, const std::string& other) {
     fail(ErrorCode::invalid_argument,
-         "it was made with {} {}, and not {}; use another name, or remove the store", what, own, other);
+         "it was made with {} {}, and not {}; use another name, or remove the store", what, own,
+         other);
   };
   if (wanted.fingerprint != store.fingerprint) {
     refuse("the fingerprint", '"' + printable(store.fingerprint) + '"',
@@ -60,6 +61,7 @@ protocol::StoreReply open_store(Catalog& catalog, const StoreRequest& request) {
   while (true) {
     const auto entry = catalog.get(key::store(request.store.name));
     if (!entry && id == 0) {
+      if (!request.creates) fail(ErrorCode::not_found, "the pool has no such store");
       if (auto made = make_store(catalog, request)) return *made;
       continue;
     }
@@ -89,8 +91,8 @@ protocol::StoreReply describe(const StoreRecord& store, const Roster& roster) {
   for (const Member& member : roster.members()) {
     const protocol::NodeRecord& node = member.record;
     if (!serves_stores(member) || !has_label(node, store.label)) continue;
-    reply.nodes.push_back(
-        {node.node, node.ram_bytes(), node.zone.empty() ? node.machine : node.zone, member.is_draining});
+    reply.nodes.push_back({node.node, node.ram_bytes(),
+                           node.zone.empty() ? node.machine : node.zone, member.is_draining});
   }
   return reply;
 }
@@ -98,7 +100,8 @@ protocol::StoreReply describe(const StoreRecord& store, const Roster& roster) {
 std::uint64_t digest_members(const Roster& roster) {
   std::string text;
   for (const Member& member : roster.members()) {
-    if (serves_stores(member)) text += key::id(member.record.node.id) + (member.is_draining ? "-" : "+");
+    if (serves_stores(member))
+      text += key::id(member.record.node.id) + (member.is_draining ? "-" : "+");
   }
   return codec::name_entry(0, text).seed;
 }

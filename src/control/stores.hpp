@@ -6,7 +6,7 @@
 /// Stores in the catalog. It knows their names and options, and nothing of their keys.
 namespace farspan::control {
 
-/// Makes it if there is none, unless the request has an id.
+/// Makes it if there is none and the request says so.
 protocol::StoreReply open_store(Catalog& catalog, const protocol::StoreRequest& request);
 void remove_store(Catalog& catalog, const protocol::StoreRequest& request);
 /// Sorted by name.

@@ -35,12 +35,14 @@ struct StoreRequest {
   /// With an id, it only asks about that store. 0 copies are any.
   StoreRecord store{};
   bool has_label = false;
+  bool creates = false;
   /// As in RegionRequest.
   std::uint64_t pool = 0;
 
   void fields(auto& field) {
     field("store", store);
     field("has_label", has_label);
+    field("creates", creates);
     field("pool", pool);
   }
 };
@@ -84,7 +86,9 @@ class Owners {
 
     [[nodiscard]] const std::uint32_t* begin() const { return places.data(); }
     [[nodiscard]] const std::uint32_t* end() const { return places.data() + count; }
-    [[nodiscard]] bool has(std::uint32_t place) const { return std::count(begin(), end(), place) != 0; }
+    [[nodiscard]] bool has(std::uint32_t place) const {
+      return std::count(begin(), end(), place) != 0;
+    }
   };
 
   explicit Owners(const StoreReply& reply);

@@ -23,7 +23,7 @@ struct ValueRequest {
   enum class Query : std::uint8_t { look, pin, remove, discard };
 
   // Flags. Unknown ones are ignored.
-  /// This part of a get counts as the entry's use.
+  /// This part of a get, or this look, counts as a read of the entry.
   static constexpr std::uint16_t kCounts = 1;
   /// The bytes are to be copied while nothing can evict them.
   static constexpr std::uint16_t kCarefully = 2;
@@ -69,7 +69,8 @@ struct ValueFacts {
   [[nodiscard]] bool is_head() const { return size > kMaxEntryBytes; }
 };
 
-/// Where a stretch of an entry lay a moment ago. For RDMA, a key for each of the node's NICs follows.
+/// Where a stretch of an entry lay a moment ago. For RDMA, a key for each of the node's NICs
+/// follows.
 struct ValueLocation {
   std::uint64_t address = 0;
   std::uint32_t bytes = 0;

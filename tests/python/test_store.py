@@ -1,12 +1,14 @@
 import asyncio
 import multiprocessing
+import os
 import pickle
 import select
-
-import numpy
-import pytest
+import signal
+import threading
 
 import farspan
+import numpy
+import pytest
 
 
 def test_a_value_comes_back_and_none_is_a_miss(any_pool):
@@ -32,7 +34,7 @@ def test_each_key_of_a_batch_has_its_own_status(pool):
     assert put.ok == [True, False, False, False, False, True, False]
     assert sorted(put.errors) == [1, 2, 3, 4, 6]
     assert all(isinstance(error, farspan.InvalidArgumentError) for error in put.errors.values())
-    assert "not \"5\"" in str(put.errors[1]) and 'key "b"' in str(put.errors[2])
+    assert 'not "5"' in str(put.errors[1]) and 'key "b"' in str(put.errors[2])
 
     buffers = [bytearray(1), bytearray(1), bytearray(3), b"12", {-1: bytearray(1)}]
     got = store.get_batch(["a", "b", "c", "c", "c"], buffers).result()
@@ -82,11 +84,29 @@ def test_a_store_keeps_its_fingerprint_and_goes_to_other_processes(pool, eventua
     child.start()
     child.join()
     assert pickle.loads(pickle.dumps(store)).get("k") == b"v"
-    assert pool.status().stores == [farspan.StoreInfo(name="kv", fingerprint="fp16", copies=2, label="")]
+    assert pool.status().stores == [
+        farspan.StoreInfo(name="kv", fingerprint="fp16", copies=2, label="")
+    ]
     eventually(lambda: [node.store_keys for node in pool.status().nodes] == [1, 1])
     pool.remove_store("kv")
-    with pytest.raises(farspan.LostError):
-        store.get("k")
+    for handle in (store, pickle.loads(pickle.dumps(store))):
+        with pytest.raises(farspan.LostError):
+            handle.get("k")
+    with pytest.raises(farspan.NotFoundError):
+        pool.store("kv", create=False)
     pool.close()
     with pytest.raises(farspan.InvalidArgumentError, match="closed"):
         store.get("k")
+
+
+def test_ctrl_c_ends_the_wait_for_a_put_that_is_then_dropped(start_cluster):
+    cluster = start_cluster(1)
+    store = cluster.connect().store("kv")
+    cluster.freeze(0)
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            store.put_batch(["k"], [b"v"], timeout=3600).result()
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -68,7 +68,8 @@ TEST_P(StoresOnTcp, PinsHoldForTheirTimeAndAFullStoreSaysSo) {
   store.pin(views(keys("flood", 200)), 3s).wait();
   const Bytes value(1_MiB);
   EXPECT_ERROR(no_space, "pinned", store.put("more", value));
-  EXPECT_TRUE(eventually([&] { return !throws(ErrorCode::no_space, "", [&] { store.put("more", value); }); }));
+  EXPECT_TRUE(eventually(
+      [&] { return !throws(ErrorCode::no_space, "", [&] { store.put("more", value); }); }));
   EXPECT_EQ(present(store, pinned), 20U);
 }
 
@@ -86,6 +87,44 @@ TEST_P(Stores, NoValueFailsForFragmentation) {
   EXPECT_EQ(count(get_all(store, kept, 12_KiB), Status::hit), kept.size());
 }
 
+TEST_P(StoresOnTcp, LargePutsThatWouldFillANodeTogetherTakeTurns) {
+  start(1, 32_MiB);
+  const Bytes value(12_MiB);
+  std::vector<std::jthread> threads;
+  for (const std::string& name : keys("thread", 6)) {
+    threads.emplace_back([&value, name, store = connect().store("kv")]() mutable {
+      for (const std::string& key : keys(name, 3)) EXPECT_NO_THROW(store.put(key, value));
+    });
+  }
+}
+
+TEST_P(StoresOnTcp, ASplitValueOutlastsAScanOnceItIsReadAndIsSpilledWhole) {
+  const TemporaryFolder folder(UINT64_MAX);
+  Bytes value(129_MiB);
+  const Bytes filler(16_MiB);
+  for (const bool spills : {false, true}) {
+    start(1, spills ? 64_MiB : 256_MiB,
+          spills ? Keys{"--spill", folder / "", "--spill-size", "320MiB"} : Keys());
+    Store store = connect().store("kv");
+    store.put("split", value);
+    for (int i = 0; i < 2 && !spills; ++i) EXPECT_TRUE(store.get("split", value));
+    for (const std::string& key : keys("k", spills ? 5 : 12)) store.put(key, filler);
+    EXPECT_TRUE(store.get("split", value)) << spills;
+  }
+}
+
+TEST_P(StoresOnTcp, SpilledValuesAreReadWhileAllOfRamIsPinned) {
+  const TemporaryFolder folder(UINT64_MAX);
+  start(1, 4_MiB, {"--spill", folder / "", "--spill-size", "16MiB"});
+  Store store = connect().store("kv");
+  const Keys all = keys("k", 150);
+  put_all(store, all, kValue);
+  store.pin(views(all), 1h).wait();
+  // Each would otherwise hold one of the disk's threads for seconds.
+  for (int pass = 0; pass < 3; ++pass)
+    EXPECT_EQ(count(get_all(store, all, kValue, {.deadline = 20s}), Status::hit), all.size());
+}
+
 TEST_P(StoresOnTcp, MemoryPassesBetweenSizesAndStores) {
   start(1, 8_MiB);
   Pool pool = connect();
@@ -95,7 +134,9 @@ TEST_P(StoresOnTcp, MemoryPassesBetweenSizesAndStores) {
     const Keys all = keys(std::to_string(round) + "-", 12_MiB / size);
     EXPECT_EQ(count(put_all(store, all, size), Status::stored), all.size());
     EXPECT_GT(present(store, all) * size, 5_MiB) << size;
-    EXPECT_LT(present(store, all) * size + (size < 8_KiB ? slab_memory(cluster->node(0).pid(), kStoreMemfd) : 0), 8_MiB);
+    EXPECT_LT(present(store, all) * size +
+                  (size < 8_KiB ? slab_memory(cluster->node(0).pid(), kStoreMemfd) : 0),
+              8_MiB);
   }
 }
 
@@ -145,7 +186,8 @@ TEST_P(Stores, WhatIsEvictedGoesToTheSpillDiskUntilRegionsNeedThat) {
   const std::size_t size = 300_KiB + 11;
   const Keys all = keys("k", 45);
   EXPECT_EQ(count(put_all(store, all, size), Status::stored), all.size());
-  for (int pass = 0; pass < 3; ++pass) EXPECT_EQ(count(get_all(store, all, size), Status::hit), all.size());
+  for (int pass = 0; pass < 3; ++pass)
+    EXPECT_EQ(count(get_all(store, all, size), Status::hit), all.size());
   EXPECT_LE(slab_memory(cluster->node(0).pid(), kStoreMemfd), 4_MiB);
   Bytes part(20'000);
   const GetItem range{all[20], {}, {{size - part.size(), part}}};

@@ -77,6 +77,29 @@ TEST_P(Stores, CopiesOutliveANodeThatFreezesOrDies) {
   EXPECT_EQ(present(store, all), 0U);
 }
 
+TEST_P(StoresOnTcp, APutWaitsWhileAllItsNodesPause) {
+  start_with_holders(2, {"--node-timeout", "60"});
+  Store store = connect({.failover = 100ms}).store("kv", on_holders(2));
+  for (const std::size_t node : {1, 2}) cluster->node(node).freeze();
+  const Bytes value(kSize);
+  const PutItem item{"k", {value}};
+  const Batch batch = store.put({&item, 1});
+  EXPECT_FALSE(batch.wait_for(500ms));
+  cluster->node(1).resume();
+  EXPECT_EQ(batch.wait()[0].copies, 1U);
+}
+
+TEST_P(StoresOnTcp, ADrainKeepsAValueWhoseOtherCopyWasLost) {
+  start_with_holders(2, {});
+  Pool pool = connect();
+  Store store = pool.store("kv", on_holders(2));
+  const Keys all = keys("k", 50);
+  put_all(store, all, kSize);
+  cluster->restart(1);
+  pool.drain(cluster->address(2));
+  EXPECT_EQ(count(get_all(store, all, kSize), Status::hit), all.size());
+}
+
 TEST_P(StoresOnTcp, AddingOrLosingANodeDisturbsOnlyItsShare) {
   start_with_holders(4, {"--node-timeout", "2"});
   Store store = connect().store("kv", on_holders(1));

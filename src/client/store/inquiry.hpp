@@ -8,7 +8,9 @@ namespace farspan::client {
 class Inquiry final : public Call {
  public:
   Inquiry(Shift& shift, Keeper& keeper, std::vector<Visit*> visits)
-      : Call(shift, keeper, std::all_of(visits.begin(), visits.end(), std::mem_fn(&Visit::has_alternative))),
+      : Call(shift, keeper,
+             std::all_of(visits.begin(), visits.end(),
+                         [](const Visit* visit) { return visit->fallback.exists; })),
         visits_(std::move(visits)),
         answers_(visits_.size()) {
     requests_.reserve(visits_.size());
@@ -26,6 +28,10 @@ class Inquiry final : public Call {
   }
 
  private:
+  [[nodiscard]] bool is_dispensable() const override {
+    return std::all_of(visits_.begin(), visits_.end(),
+                       [](const Visit* visit) { return visit->fallback.is_sure(); });
+  }
   void on_reply(transport::Reply& /*reply*/) override { finish(nullptr); }
   void on_failure(const Error& error) override { finish(&error); }
 

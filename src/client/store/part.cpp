@@ -16,13 +16,14 @@ std::size_t room_for(const Cut& cut) { return round_up(cut.bytes, codec::kBlockB
 }  // namespace
 
 Part::Part(Shift& shift, Visit& visit, Cut cut, std::byte* staging)
-    : Call(shift, *visit.keeper, visit.has_alternative),
+    : Call(shift, *visit.keeper, visit.fallback.exists),
       visit_(visit),
       cut_(std::move(cut)),
       request_(visit.task.request),
       staging_(staging),
       data_(staging != nullptr ? staging : cut_.direct) {
-  if (data_ == nullptr && cut_.bytes != 0) data_ = loan_.take(shift.lane().buffers(), room_for(cut_));
+  if (data_ == nullptr && cut_.bytes != 0)
+    data_ = loan_.take(shift.lane().buffers(), room_for(cut_));
   request_.offset = cut_.offset;
   request_.bytes = cut_.bytes;
   header.blocks = std::max<std::size_t>(room_for(cut_) / codec::kBlockBytes, 1);

@@ -33,6 +33,7 @@ class Part : public Call, Passenger {
   protocol::ValueRequest request_;
 
  private:
+  [[nodiscard]] bool is_dispensable() const override { return visit_.fallback.is_sure(); }
   void on_copied(const Error* error) override;
 
   std::byte* const staging_;

@@ -15,72 +15,87 @@ using Query = ValueRequest::Query;
 using Then = std::function<void(Verdict&)>;
 
 Task asking(const Task& about, Query query, std::uint64_t stamp) {
-  return {.request = {.store = about.request.store, .digest = about.request.digest, .stamp = stamp,
-                      .seed = about.request.seed, .pin_ms = about.request.pin_ms, .query = query}};
+  return {.request = {.store = about.request.store,
+                      .digest = about.request.digest,
+                      .stamp = stamp,
+                      .seed = about.request.seed,
+                      .pin_ms = about.request.pin_ms,
+                      .query = query}};
 }
 
 void have_no_nodes(const Then& then) {
-  Verdict verdict{.error = Error(ErrorCode::unavailable, "none of its nodes is up and takes values")};
+  Verdict verdict{.error =
+                      Error(ErrorCode::unavailable, "none of its nodes is up and takes values")};
   then(verdict);
 }
 
 // One entry, over its copies.
 
-/// Goes from node to node. It fails only if none that the entry belongs on could say that it lacks it.
+/// Goes from node to node. It fails only if none that the entry belongs on could say that it lacks
+/// it.
 void try_in_turn(Shift& shift, const Task& task, const Keepers& keepers, std::size_t turn,
                  const std::optional<Error>& failure, bool is_denied, Then then) {
   Keeper& keeper = *keepers.nodes.at(turn);
   const bool is_last = turn + 1 == keepers.count;
-  shift.visit(task, keeper, !is_last || is_denied, [=, &shift, &keeper, then = std::move(then)](Verdict& verdict) mutable {
-    if (!verdict.error && verdict.facts.is_there()) return then(verdict);
-    const bool is_damaged = verdict.error && verdict.error->code() == ErrorCode::corrupt;
-    if (is_damaged) shift.visit(asking(task, Query::discard, verdict.facts.stamp), keeper, true, [](Verdict& /*verdict*/) {});
-    std::optional<Error> first = failure && !is_damaged ? failure : verdict.error;
-    is_denied |= !verdict.error && turn >= keepers.leaving;
-    if (!is_last) return try_in_turn(shift, task, keepers, turn + 1, first, is_denied, std::move(then));
-    if (is_denied && first && first->code() != ErrorCode::corrupt) first.reset();
-    Verdict miss{.error = std::move(first)};
-    then(miss);
-  });
+  shift.visit(
+      task, keeper, {!is_last || is_denied},
+      [=, &shift, &keeper, then = std::move(then)](Verdict& verdict) mutable {
+        if (!verdict.error && verdict.facts.is_there()) return then(verdict);
+        const bool is_damaged = verdict.error && verdict.error->code() == ErrorCode::corrupt;
+        if (is_damaged)
+          shift.visit(asking(task, Query::discard, verdict.facts.stamp), keeper, {true},
+                      [](Verdict& /*verdict*/) {});
+        std::optional<Error> first = failure && !is_damaged ? failure : verdict.error;
+        is_denied |= !verdict.error && turn >= keepers.leaving;
+        if (!is_last)
+          return try_in_turn(shift, task, keepers, turn + 1, first, is_denied, std::move(then));
+        if (is_denied && first && first->code() != ErrorCode::corrupt) first.reset();
+        Verdict miss{.error = std::move(first)};
+        then(miss);
+      });
 }
 
 void first_hit(Shift& shift, const Task& task, Then then) {
   const Keepers keepers = shift.batch().roll().holders(task.request.digest.route);
-  keepers.count == 0 ? have_no_nodes(then) : try_in_turn(shift, task, keepers, 0, {}, false, std::move(then));
+  keepers.count == 0 ? have_no_nodes(then)
+                     : try_in_turn(shift, task, keepers, 0, {}, false, std::move(then));
 }
 
 /// It fails only if it has taken effect nowhere, and some node has failed.
 void everywhere(Shift& shift, const Task& task, Then then) {
   const bool is_put = task.kind == Task::Kind::put;
   const Roll& roll = shift.batch().roll();
-  const Keepers keepers = is_put ? roll.owners(task.request.digest.route) : roll.holders(task.request.digest.route);
+  const Keepers keepers =
+      is_put ? roll.owners(task.request.digest.route) : roll.holders(task.request.digest.route);
   if (keepers.count == 0) return have_no_nodes(then);
   struct Tally {
     std::size_t left;
     Then then;
     Verdict all{};
+    bool has_answered = false;
   };
   const auto tally = std::make_shared<Tally>(Tally{keepers.count, std::move(then)});
   for (std::size_t i = 0; i < keepers.count; ++i) {
-    Keeper& keeper = *keepers.nodes.at(i);
-    shift.visit(task, keeper, keepers.count > 1, [tally, is_put, &keeper, stamp = task.request.stamp](Verdict& verdict) {
-      Verdict& all = tally->all;
-      // Another put's entry outweighs this one's.
-      if (verdict.facts.is_there() && (!all.facts.is_there() || (is_put && all.facts.stamp == stamp))) all.facts = verdict.facts;
-      all.copies += verdict.facts.is_there() ? 1 : 0;
-      if (is_put && !verdict.facts.is_there() && !verdict.error) {
-        verdict.error = make_error(ErrorCode::busy, "node {} dropped it before all of it had come", keeper.peer.name());
-      }
-      if (!all.error) all.error = verdict.error;
-      if (--tally->left != 0) return;
-      if (all.copies != 0) all.error.reset();
-      tally->then(all);
-    });
+    shift.visit(task, *keepers.nodes.at(i), {keepers.count > 1, &tally->has_answered},
+                [tally, is_put, stamp = task.request.stamp](Verdict& verdict) {
+                  Verdict& all = tally->all;
+                  // Another put's entry outweighs this one's.
+                  if (verdict.facts.is_there() &&
+                      (!all.facts.is_there() || (is_put && all.facts.stamp == stamp)))
+                    all.facts = verdict.facts;
+                  all.copies += verdict.facts.is_there() ? 1 : 0;
+                  tally->has_answered |= !verdict.error;
+                  if (!all.error) all.error = verdict.error;
+                  if (--tally->left != 0) return;
+                  if (all.copies != 0) all.error.reset();
+                  tally->then(all);
+                });
   }
 }
 
 void carry_out(Shift& shift, const Task& task, Then then) {
-  const bool wants_one = task.kind == Task::Kind::get || (task.kind == Task::Kind::ask && task.request.query == Query::look);
+  const bool wants_one = task.kind == Task::Kind::get ||
+                         (task.kind == Task::Kind::ask && task.request.query == Query::look);
   wants_one ? first_hit(shift, task, std::move(then)) : everywhere(shift, task, std::move(then));
 }
 
@@ -94,7 +109,8 @@ void for_segments(Shift& shift, const Task& task, ValueFacts head, Then then) {
     Verdict all{};
     std::list<std::vector<Item>> spans{};
   };
-  const auto tally = std::make_shared<Tally>(Tally{1, std::move(then), {.facts = head, .copies = UINT_MAX}});
+  const auto tally =
+      std::make_shared<Tally>(Tally{1, std::move(then), {.facts = head, .copies = UINT_MAX}});
   const auto note = [tally](Verdict& verdict) {
     Verdict& all = tally->all;
     if (!verdict.facts.is_there() || verdict.is_misfit) all.facts = {};
@@ -110,8 +126,9 @@ void for_segments(Shift& shift, const Task& task, ValueFacts head, Then then) {
       const std::uint64_t to = std::min(end, span.end());
       if (from < to) spans.push_back({from - first, span.data + (from - span.offset), to - from});
     }
-    const codec::EntryName name = codec::name_segment({task.request.digest, task.request.seed}, head.stamp, head.size,
-                                                      first / protocol::kSegmentBytes);
+    const codec::EntryName name =
+        codec::name_segment({task.request.digest, task.request.seed}, head.stamp, head.size,
+                            first / protocol::kSegmentBytes);
     // Those that a get does not need must be there too.
     Task own{spans.empty() ? Task::Kind::ask : task.kind, task.request, spans};
     own.request.digest = name.digest;
@@ -125,22 +142,27 @@ void for_segments(Shift& shift, const Task& task, ValueFacts head, Then then) {
   note(none);
 }
 
-void remove_split(Shift& shift, const Task& task, ValueFacts head, const Verdict& result, Then then) {
+void remove_split(Shift& shift, const Task& task, ValueFacts head, const Verdict& result,
+                  Then then) {
   const Task removal = asking(task, Query::remove, head.stamp);
-  everywhere(shift, removal, [&shift, removal, head, result, then = std::move(then)](Verdict& /*verdict*/) mutable {
-    for_segments(shift, removal, head, [result, then = std::move(then)](Verdict& /*verdict*/) mutable {
-      Verdict own = result;
-      then(own);
-    });
-  });
+  everywhere(shift, removal,
+             [&shift, removal, head, result, then = std::move(then)](Verdict& /*verdict*/) mutable {
+               for_segments(shift, removal, head,
+                            [result, then = std::move(then)](Verdict& /*verdict*/) mutable {
+                              Verdict own = result;
+                              then(own);
+                            });
+             });
 }
 
 /// What is left of a value that has lost a segment is removed, so that its key can be put again.
 void follow_head(Shift& shift, const Task& task, ValueFacts head, Then then) {
-  for_segments(shift, task, head, [&shift, task, head, then = std::move(then)](Verdict& verdict) mutable {
-    const bool is_broken = verdict.error ? verdict.error->code() == ErrorCode::corrupt : !verdict.facts.is_there();
-    is_broken ? remove_split(shift, task, head, verdict, std::move(then)) : then(verdict);
-  });
+  for_segments(
+      shift, task, head, [&shift, task, head, then = std::move(then)](Verdict& verdict) mutable {
+        const bool is_broken =
+            verdict.error ? verdict.error->code() == ErrorCode::corrupt : !verdict.facts.is_there();
+        is_broken ? remove_split(shift, task, head, verdict, std::move(then)) : then(verdict);
+      });
 }
 
 // One key.
@@ -148,7 +170,8 @@ void follow_head(Shift& shift, const Task& task, ValueFacts head, Then then) {
 void ask(Shift& shift, const Task& task, Then then) {
   carry_out(shift, task, [&shift, task, then = std::move(then)](Verdict& verdict) mutable {
     if (verdict.error || !verdict.facts.is_head()) return then(verdict);
-    if (task.request.query != Query::remove) return follow_head(shift, task, verdict.facts, std::move(then));
+    if (task.request.query != Query::remove)
+      return follow_head(shift, task, verdict.facts, std::move(then));
     remove_split(shift, task, verdict.facts, verdict, std::move(then));
   });
 }
@@ -156,14 +179,21 @@ void ask(Shift& shift, const Task& task, Then then) {
 void get(Shift& shift, const Task& task, Then then) {
   std::uint64_t end = 0;
   for (const Item& span : task.spans) end = std::max(end, span.end());
-  const Task first = end > protocol::kMaxEntryBytes ? asking(task, Query::look, 0) : task;
+  Task first = task;
+  if (end > protocol::kMaxEntryBytes) {
+    first = asking(task, Query::look, 0);
+    first.request.flags = ValueRequest::kCounts;
+  }
   first_hit(shift, first, [&shift, task, end, then = std::move(then)](Verdict& verdict) mutable {
     const std::uint64_t size = verdict.facts.size;
     if (verdict.error || !verdict.facts.is_there()) return then(verdict);
     if (task.request.size != 0 && task.request.size != size) {
-      verdict.error = make_error(ErrorCode::invalid_argument, "its value has {} bytes, and the buffer {}", size, task.request.size);
+      verdict.error =
+          make_error(ErrorCode::invalid_argument, "its value has {} bytes, and the buffer {}", size,
+                     task.request.size);
     } else if (end > size) {
-      verdict.error = make_error(ErrorCode::out_of_range, "its value has {} bytes, and a range ends at {}", size, end);
+      verdict.error = make_error(ErrorCode::out_of_range,
+                                 "its value has {} bytes, and a range ends at {}", size, end);
     } else if (verdict.facts.is_head()) {
       return follow_head(shift, task, verdict.facts, std::move(then));
     } else if (verdict.is_misfit) {
@@ -179,7 +209,8 @@ void put_split(Shift& shift, const Task& task, Then then) {
   const auto settle = [&shift, task, own, then](Verdict& verdict) {
     if (!verdict.error && verdict.facts.stamp == own.stamp) return then(verdict);
     if (!verdict.error && !verdict.facts.is_there())
-      verdict.error = make_error(ErrorCode::no_space, "the store has no room for all {} of it", format_size(own.size));
+      verdict.error = make_error(ErrorCode::no_space, "the store has no room for all {} of it",
+                                 format_size(own.size));
     remove_split(shift, task, own, verdict, then);
   };
   const auto put_head = [&shift, task, settle](Verdict& verdict) {
@@ -187,10 +218,12 @@ void put_split(Shift& shift, const Task& task, Then then) {
     everywhere(shift, {Task::Kind::put, task.request}, settle);
   };
   const auto look_back = [&shift, task, own, put_head](Verdict& verdict) {
-    verdict.error ? put_head(verdict) : for_segments(shift, asking(task, Query::look, 0), own, put_head);
+    verdict.error ? put_head(verdict)
+                  : for_segments(shift, asking(task, Query::look, 0), own, put_head);
   };
   ask(shift, asking(task, Query::look, 0), [&shift, task, own, look_back, then](Verdict& verdict) {
-    verdict.facts.is_there() && !verdict.error ? then(verdict) : for_segments(shift, task, own, look_back);
+    verdict.facts.is_there() && !verdict.error ? then(verdict)
+                                               : for_segments(shift, task, own, look_back);
   });
 }
 
@@ -203,7 +236,8 @@ void start_quest(Shift& shift, std::size_t item) {
   Then then = [&batch, item](Verdict& verdict) { batch.settle(item, verdict); };
   if (task.kind == Task::Kind::ask) return ask(shift, task, std::move(then));
   if (task.kind == Task::Kind::get) return get(shift, task, std::move(then));
-  task.request.size > protocol::kMaxEntryBytes ? put_split(shift, task, std::move(then)) : everywhere(shift, task, std::move(then));
+  task.request.size > protocol::kMaxEntryBytes ? put_split(shift, task, std::move(then))
+                                               : everywhere(shift, task, std::move(then));
 }
 
 }  // namespace farspan::client

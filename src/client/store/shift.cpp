@@ -14,6 +14,8 @@ namespace {
 constexpr std::size_t kLineBytes = 8_MiB;
 constexpr std::size_t kDeviceLineBytes = 2_MiB;
 constexpr Duration kDevicePoll = 50us;
+constexpr Duration kFirstRetryPause = 4ms;
+constexpr unsigned kMostDoublings = 5;
 
 }  // namespace
 
@@ -33,6 +35,13 @@ void Call::submit() {
 void Call::end() { shift_.end_call(*this, keeper_); }
 
 void Call::on_late() {
+  is_late_ = true;
+  shift_.note_late_call();
+  give_up_if_late();
+}
+
+void Call::give_up_if_late() {
+  if (!is_late_ || (!keeper_.has_timed_out && !is_dispensable())) return;
   abort(make_error(ErrorCode::timed_out, "node {} has fallen silent", keeper_.peer.name()));
 }
 
@@ -70,9 +79,9 @@ void Shift::start() {
   pumper_.schedule();
 }
 
-void Shift::visit(const Task& task, Keeper& keeper, bool has_alternative,
+void Shift::visit(const Task& task, Keeper& keeper, Fallback fallback,
                   std::function<void(Verdict&)> then) {
-  Visit& visit = visits_.emplace_back(Visit{task, &keeper, has_alternative, std::move(then)});
+  Visit& visit = visits_.emplace_back(Visit{task, &keeper, fallback, std::move(then)});
   visit.self = std::prev(visits_.end());
   lines_[&keeper].visits.push_back(&visit);
 }
@@ -110,7 +119,31 @@ void Shift::end_part(Visit& visit) {
 void Shift::end_if_idle(Visit& visit) {
   if (visit.parts != 0 || visit.is_queued) return;
   if (!visit.verdict.error && visit.keeper->has_timed_out) visit.keeper->has_timed_out = false;
-  ended_.splice(ended_.end(), visits_, visit.self);
+  if (!try_again_later(visit)) ended_.splice(ended_.end(), visits_, visit.self);
+}
+
+/// The parts that the node has taken count the next time too.
+bool Shift::try_again_later(Visit& visit) {
+  std::optional<Error>& error = visit.verdict.error;
+  if (visit.task.kind != Task::Kind::put) return false;
+  if (visit.verdict.facts.is_there()) {
+    stored_at_ = Clock::now();
+    return false;
+  }
+  if (!error)
+    error = make_error(ErrorCode::busy, "node {} dropped it before all of it had come",
+                       visit.keeper->peer.name());
+  const Clock::time_point time =
+      Clock::now() + kFirstRetryPause * (1U << std::min(visit.refusals++, kMostDoublings));
+  const Clock::time_point limit = batch_->terms().deadline.time().value_or(
+      std::max(batch_->started(), stored_at_) + *batch_->directory().pool().settings().timeout);
+  if (error->code() != ErrorCode::busy || halt_ || time >= limit) return false;
+  error.reset();
+  visit.cutter.reset();
+  visit.is_decided = false;
+  visit.is_queued = true;
+  paused_.emplace(time, &visit);
+  return true;
 }
 
 void Shift::end_call(Call& call, Keeper& keeper) {
@@ -136,9 +169,15 @@ void Shift::pump() {
   do {
     for (; !ended_.empty(); ended_.pop_front()) ended_.front().then(ended_.front().verdict);
     if (!is_queue_done_ && !halt_) break;
+    for (auto each = calls_.begin(); has_late_calls_ && each != calls_.end();)
+      (*each++)->give_up_if_late();
+    for (; !paused_.empty() && (halt_ || paused_.begin()->first <= Clock::now());
+         paused_.erase(paused_.begin()))
+      lines_[paused_.begin()->second->keeper].visits.push_back(paused_.begin()->second);
     for (auto& [keeper, line] : lines_) must_poll |= !issue(*keeper, line);
   } while (!ended_.empty());
   if (visits_.empty()) return end();
+  if (!paused_.empty()) poller_.fire_by(paused_.begin()->first);
   if (must_poll)
     poller_.fire_by(Clock::now() + std::clamp<Duration>((Clock::now() - batch_->started()) / 16,
                                                         kDevicePoll, 1ms));

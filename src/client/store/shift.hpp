@@ -21,6 +21,9 @@ class Call : public transport::Exchange {
   /// Ends it with that error: at once, unless a device is copying for it.
   virtual void abort(const Error& error) = 0;
 
+  /// Ends it if its node has fallen silent, and is not needed.
+  void give_up_if_late();
+
   std::list<std::unique_ptr<Call>>::iterator self;
   /// What it takes of its node's window.
   std::size_t weight = 0;
@@ -32,12 +35,14 @@ class Call : public transport::Exchange {
   /// Destroys it.
   void end();
 
+  [[nodiscard]] virtual bool is_dispensable() const = 0;
   void on_late() override;
   void on_silence(const Error& error) override { abort(error); }
 
   Shift& shift_;
   Keeper& keeper_;
   transport::Link& link_;
+  bool is_late_ = false;
 };
 
 /// One lane's share of a batch. It carries out visits, in their order for each node, and so that a
@@ -54,7 +59,8 @@ class Shift {
   [[nodiscard]] bool is_on_host() const { return batch_->terms().backend == nullptr; }
 
   /// `then` is called later, from no link's callback.
-  void visit(const Task& task, Keeper& keeper, bool has_alternative, std::function<void(Verdict&)> then);
+  void visit(const Task& task, Keeper& keeper, Fallback fallback,
+             std::function<void(Verdict&)> then);
   /// Fails all visits, present and future.
   void stop(const Error& error);
 
@@ -64,6 +70,7 @@ class Shift {
   /// The visit needs no more parts. It keeps its first error.
   void decide(Visit& visit, const Error* error);
   void end_call(Call& call, Keeper& keeper);
+  void note_late_call() { has_late_calls_ = true; }
 
  private:
   struct Line {
@@ -78,6 +85,7 @@ class Shift {
   [[nodiscard]] bool issue(Keeper& keeper, Line& line);
   void add(Line& line, std::unique_ptr<Call> call);
   void end_if_idle(Visit& visit);
+  [[nodiscard]] bool try_again_later(Visit& visit);
   void end();
 
   const std::shared_ptr<Batch> batch_;
@@ -88,9 +96,14 @@ class Shift {
   std::optional<transport::Loop::Demand> demand_;
   std::optional<Error> halt_;
   bool is_queue_done_ = false;
+  bool has_late_calls_ = false;
+  /// When a put last succeeded. Those that wait for room have patience for as long as others do.
+  Clock::time_point stored_at_{};
 
   std::list<Visit> visits_;
   std::list<Visit> ended_;
+  /// Puts that a node was too busy for, by when to try them again.
+  std::multimap<Clock::time_point, Visit*> paused_;
   std::map<Keeper*, Line> lines_;
   std::list<std::unique_ptr<Call>> calls_;
   transport::Loop::Chore pumper_;

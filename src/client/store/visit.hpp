@@ -30,12 +30,22 @@ struct Verdict {
   std::optional<Error> error{};
 };
 
+/// Whether a visit is given up soon if its node falls silent.
+struct Fallback {
+  bool exists = false;
+  /// If set, only once this is.
+  const bool* has_answered = nullptr;
+
+  [[nodiscard]] bool is_sure() const {
+    return exists && (has_answered == nullptr || *has_answered);
+  }
+};
+
 /// A task at one node. It is carried out in parts, and ends with the last that has been started.
 struct Visit {
   Task task;
   Keeper* keeper = nullptr;
-  /// Whether to give it up soon if the node falls silent.
-  bool has_alternative = false;
+  Fallback fallback;
   std::function<void(Verdict&)> then;
 
   Verdict verdict{};
@@ -45,6 +55,7 @@ struct Visit {
   bool is_queued = true;
   bool has_begun = false;
   std::size_t parts = 0;
+  unsigned refusals = 0;
   std::list<Visit>::iterator self{};
 };
 

@@ -27,7 +27,8 @@ class Shipment {
 
   void send(ValueRequest value, const std::vector<protocol::NodeRef>& nodes) {
     const std::uint64_t size = value.size > protocol::kMaxEntryBytes ? 0 : value.size;
-    for (value.offset = 0; !nodes.empty() && (value.offset == 0 || value.offset < size); value.offset += protocol::kMaxPutBytes) {
+    for (value.offset = 0; !nodes.empty() && (value.offset == 0 || value.offset < size);
+         value.offset += protocol::kMaxPutBytes) {
       value.bytes = std::min<std::uint64_t>(size - value.offset, protocol::kMaxPutBytes);
       const auto payload = read(value);
       if (!payload) break;
@@ -60,7 +61,8 @@ class Shipment {
     payload += found.sums;
     payload.resize(payload.size() + part.bytes);
     try {
-      table_.copy(found, part, reinterpret_cast<std::byte*>(payload.data() + payload.size() - part.bytes));
+      table_.copy(found, part,
+                  reinterpret_cast<std::byte*>(payload.data() + payload.size() - part.bytes));
     } catch (const Error&) {
       return std::nullopt;
     }
@@ -113,7 +115,8 @@ void StoreKeeper::drop_removed() {
   // These first: each was in the catalog before it was here.
   std::vector<std::uint64_t> ids = table_.store_ids();
   if (ids.empty()) return;
-  for (const protocol::StoreRecord& store : control::list_stores(catalog_)) std::erase(ids, store.id);
+  for (const protocol::StoreRecord& store : control::list_stores(catalog_))
+    std::erase(ids, store.id);
   for (const std::uint64_t id : ids) table_.drop_store(id);
   if (!ids.empty()) heartbeat_.report();
 }
@@ -143,12 +146,10 @@ bool StoreKeeper::hand_over_some(const std::map<std::uint64_t, Heirs>& heirs) {
     const auto known = heirs.find(value.store);
     if (known == heirs.end() || !routine_.sleep_until({})) break;
     const auto& [reply, owners] = known->second;
-    const protocol::Owners::Choice before = owners.before(value.digest.route);
-    const bool was_owner = std::any_of(before.begin(), before.end(), [&nodes = reply.nodes, this](std::uint32_t place) { return nodes[place].node.id == self_; });
+    // To all, since one that should have a copy may have restarted.
     std::vector<protocol::NodeRef> nodes;
-    for (const std::uint32_t place : owners.now(value.digest.route)) {
-      if (!was_owner || !before.has(place)) nodes.push_back(reply.nodes[place].node);
-    }
+    for (const std::uint32_t place : owners.now(value.digest.route))
+      nodes.push_back(reply.nodes[place].node);
     shipment.send(value, nodes);
   }
   shipment.finish();

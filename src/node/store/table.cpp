@@ -18,7 +18,9 @@ constexpr std::size_t kMostStores = 4096;
 /// How many lookups ahead the processor is told what to load.
 constexpr std::size_t kLookAhead = 8;
 
-std::uint64_t books_of(const Body& body) { return 64 + sizeof body + body.sums.size() * sizeof(std::uint64_t); }
+std::uint64_t books_of(const Body& body) {
+  return 64 + sizeof body + body.sums.size() * sizeof(std::uint64_t);
+}
 
 }  // namespace
 
@@ -27,7 +29,8 @@ StoreTable::StoreTable(SlabTable& slabs, std::string root, std::uint64_t headroo
       site_(slabs.site()),
       root_(std::move(root)),
       reserve_bytes_(std::max(2 * headroom, overhead(0) / 2)),
-      shelf_bytes_(std::clamp<std::uint64_t>(std::bit_floor(slabs.memory() / 128), protocol::kMaxPutBytes, 16_MiB)) {
+      shelf_bytes_(std::clamp<std::uint64_t>(std::bit_floor(slabs.memory() / 128),
+                                             protocol::kMaxPutBytes, 16_MiB)) {
   slabs.set_lodger([this] { give_way(); });
   if (site_.disk == nullptr) return;
   files_.emplace(*site_.disk);
@@ -45,13 +48,15 @@ std::uint32_t StoreTable::tick(Duration from_now) const {
 Entry* StoreTable::find(const ValueRequest& request) const {
   const auto known = numbers_.find(request.store);
   Entry* entry = known == numbers_.end() ? nullptr : index_.find(known->second, request.digest);
-  return entry != nullptr && (request.stamp == 0 || entry->stamp == request.stamp) ? entry : nullptr;
+  return entry != nullptr && (request.stamp == 0 || entry->stamp == request.stamp) ? entry
+                                                                                   : nullptr;
 }
 
 std::uint32_t StoreTable::number_for(std::uint64_t store) {
   if (const auto known = numbers_.find(store); known != numbers_.end()) return known->second;
   const std::size_t number = std::find(stores_.begin(), stores_.end(), nullptr) - stores_.begin();
-  if (number == kMostStores) fail(ErrorCode::no_space, "it has {} stores, and can have no more", number);
+  if (number == kMostStores)
+    fail(ErrorCode::no_space, "it has {} stores, and can have no more", number);
   if (number == stores_.size()) stores_.emplace_back();
   stores_[number] = std::make_unique<Store>(store, shelf_bytes_);
   return numbers_[store] = number;
@@ -60,8 +65,10 @@ std::uint32_t StoreTable::number_for(std::uint64_t store) {
 std::optional<ValueFacts> StoreTable::put(const ValuePart& part, Wait wait) {
   const ValueRequest& request = part.request;
   if ((request.flags & ValueRequest::kHandsOver) == 0 &&
-      !codec::ValueSums(request.seed, request.stamp, request.size).match(request.offset, part.bytes, part.sums.data())) {
-    fail(ErrorCode::corrupt, "the value arrived damaged, or its buffer changed while it was being sent");
+      !codec::ValueSums(request.seed, request.stamp, request.size)
+           .match(request.offset, part.bytes, part.sums.data())) {
+    fail(ErrorCode::corrupt,
+         "the value arrived damaged, or its buffer changed while it was being sent");
   }
   Lock lock(mutex_);
   const std::uint32_t number = number_for(request.store);
@@ -73,28 +80,33 @@ std::optional<ValueFacts> StoreTable::put(const ValuePart& part, Wait wait) {
     return facts;
   } catch (const std::exception&) {
     --store.holds;
-    if (const auto upload = uploads_.find({request.digest, request.stamp}); upload != uploads_.end())
+    if (const auto upload = uploads_.find({request.digest, request.stamp});
+        upload != uploads_.end())
       abandon(upload);
     throw;
   }
 }
 
-std::optional<ValueFacts> StoreTable::put(Lock& lock, std::uint32_t store, const ValuePart& part, Wait wait) {
+std::optional<ValueFacts> StoreTable::put(Lock& lock, std::uint32_t store, const ValuePart& part,
+                                          Wait wait) {
   const ValueRequest& request = part.request;
   Entry* entry = index_.find(store, request.digest);
   if (entry == nullptr) {
+    admit(request);
     if (!make_room(lock, *stores_[store], request, wait)) return std::nullopt;
     entry = index_.find(store, request.digest);
   }
   if (entry != nullptr) {
-    if (const auto upload = uploads_.find({request.digest, request.stamp}); upload != uploads_.end())
+    if (const auto upload = uploads_.find({request.digest, request.stamp});
+        upload != uploads_.end())
       abandon(upload);
     if (request.offset == 0) index_.touch(*entry, false);
     return entry->facts();
   }
   if (Entry::has_body(request.size)) return put_part(lock, store, part);
   entry = &enter(store, request, nullptr);
-  std::copy(part.bytes.begin(), part.bytes.end(), std::copy(part.sums.begin(), part.sums.end(), entry->tail()));
+  std::copy(part.bytes.begin(), part.bytes.end(),
+            std::copy(part.sums.begin(), part.sums.end(), entry->tail()));
   return entry->facts();
 }
 
@@ -105,13 +117,16 @@ ValueFacts StoreTable::put_part(Lock& lock, std::uint32_t store, const ValuePart
   auto upload = uploads_.find(key);
   if (upload == uploads_.end()) {
     const std::size_t chunks = codec::chunks_in(request.size);
-    auto* fresh = new Body{store, request.digest, static_cast<std::uint32_t>(request.size), std::vector<std::uint64_t>(chunks)};
+    auto* fresh = new Body{store, request.digest, static_cast<std::uint32_t>(request.size),
+                           std::vector<std::uint64_t>(chunks)};
     upload = uploads_.emplace(key, Upload{fresh, std::vector<bool>(chunks), request.size}).first;
     body_bytes_ += books_of(*fresh);
+    most_body_bytes_ = std::max(most_body_bytes_, body_bytes_);
     ++stores_[store]->holds;
   }
   Body& body = *upload->second.body;
-  if (body.size != request.size || body.store != store) fail(ErrorCode::protocol, "the parts of a value disagree");
+  if (body.size != request.size || body.store != store)
+    fail(ErrorCode::protocol, "the parts of a value disagree");
   upload->second.active_at = put_at_ = Clock::now();
   const auto first = upload->second.has_chunk.begin() + request.offset / codec::kChunkBytes;
   const auto last = first + static_cast<std::ptrdiff_t>(codec::chunks_in(request.bytes));
@@ -152,7 +167,8 @@ ValueFacts StoreTable::put_part(Lock& lock, std::uint32_t store, const ValuePart
 
 Entry& StoreTable::enter(std::uint32_t store, const ValueRequest& request, Body* body) {
   Entry& entry = index_.insert(store, request, body);
-  if (request.pin_ms != 0) entry.pinned_until = tick(std::min<Duration>(1ms * request.pin_ms, protocol::kLongestPin)) + 1;
+  if (request.pin_ms != 0)
+    entry.pinned_until = tick(std::min<Duration>(1ms * request.pin_ms, protocol::kLongestPin)) + 1;
   return entry;
 }
 
@@ -166,7 +182,8 @@ StoreTable::Found StoreTable::get(const ValueRequest& request) {
   const std::uint64_t size = entry->size;
   const std::uint64_t end = std::uint64_t{request.offset} + request.bytes;
   if (found.facts.is_head() || (request.size != 0 && request.size != size) ||
-      (end != size && (end % codec::kChunkBytes != 0 || end > round_up(size, codec::kChunkBytes)))) {
+      (end != size &&
+       (end % codec::kChunkBytes != 0 || end > round_up(size, codec::kChunkBytes)))) {
     return found;
   }
   Body* body = entry->body();
@@ -176,7 +193,8 @@ StoreTable::Found StoreTable::get(const ValueRequest& request) {
     found.small.assign(tail + sizeof(std::uint64_t), size);
     return found;
   }
-  found.sums.assign(reinterpret_cast<const char*>(&body->sums[request.offset / codec::kChunkBytes]), request.sum_bytes());
+  found.sums.assign(reinterpret_cast<const char*>(&body->sums[request.offset / codec::kChunkBytes]),
+                    request.sum_bytes());
   const std::uint32_t bytes = std::min(end, size) - request.offset;
   if (body->is_spilled) {
     found.stretches = cut(body->disk, request.offset, bytes, files_->shelf_bytes());
@@ -192,7 +210,8 @@ StoreTable::Found StoreTable::get(const ValueRequest& request) {
 }
 
 void StoreTable::copy(const Found& found, const ValueRequest& request, std::byte* out) const {
-  const std::size_t size = std::min<std::uint64_t>(request.bytes, found.facts.size - request.offset);
+  const std::size_t size =
+      std::min<std::uint64_t>(request.bytes, found.facts.size - request.offset);
   std::memset(out + size, 0, request.bytes - size);
   const auto take = [&](std::uint32_t offset, ConstBuffer bytes) {
     std::memcpy(out + (offset - request.offset), bytes.data(), bytes.size());
@@ -209,7 +228,8 @@ void StoreTable::ask(std::span<const ValueRequest> requests, ValueFacts* answers
   for (std::size_t i = 0; i < std::min(requests.size(), 2 * kLookAhead); ++i)
     index_.prefetch_bucket(requests[i].digest);
   for (std::size_t i = 0; i < requests.size(); ++i) {
-    if (i + 2 * kLookAhead < requests.size()) index_.prefetch_bucket(requests[i + 2 * kLookAhead].digest);
+    if (i + 2 * kLookAhead < requests.size())
+      index_.prefetch_bucket(requests[i + 2 * kLookAhead].digest);
     if (i + kLookAhead < requests.size()) index_.prefetch_entry(requests[i + kLookAhead].digest);
     const ValueRequest& request = requests[i];
     Entry* entry = find(request);
@@ -221,10 +241,11 @@ void StoreTable::ask(std::span<const ValueRequest> requests, ValueFacts* answers
     }
     if (request.query == Query::discard) {
       slabs_.count_corrupt_read();
-      log::warning("a value of store {:016x} does not match its checksum, and is dropped", request.store);
+      log::warning("a value of store {:016x} does not match its checksum, and is dropped",
+                   request.store);
     }
     const bool removes = request.query == Query::remove || request.query == Query::discard;
-    removes ? erase(*entry) : index_.touch(*entry, false);
+    removes ? erase(*entry) : index_.touch(*entry, (request.flags & ValueRequest::kCounts) != 0);
   }
 }
 

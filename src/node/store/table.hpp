@@ -14,8 +14,8 @@ namespace farspan::node {
 /// own room, so none is refused because eviction lags.
 class StoreTable {
  public:
-  /// Whether a call may wait for the spill disk. If not, it gives up instead.
-  enum class Wait { never, for_disk };
+  /// Whether a call may wait for the spill disk: for its own writes, or for other threads' too.
+  enum class Wait { never, for_own_writes, for_disk };
 
   /// While one exists, the body's bytes stay where they are.
   struct EndUse {
@@ -110,7 +110,8 @@ class StoreTable {
   [[nodiscard]] std::uint32_t number_for(std::uint64_t store);
   [[nodiscard]] std::optional<protocol::ValueFacts> put(Lock& lock, std::uint32_t store,
                                                         const protocol::ValuePart& part, Wait wait);
-  [[nodiscard]] protocol::ValueFacts put_part(Lock& lock, std::uint32_t store, const protocol::ValuePart& part);
+  [[nodiscard]] protocol::ValueFacts put_part(Lock& lock, std::uint32_t store,
+                                              const protocol::ValuePart& part);
   Entry& enter(std::uint32_t store, const protocol::ValueRequest& request, Body* body);
   [[nodiscard]] std::uint32_t tick(Duration from_now = {}) const;
   void erase(Entry& entry);
@@ -122,7 +123,8 @@ class StoreTable {
   [[nodiscard]] std::uint64_t ram_bytes() const;
   [[nodiscard]] bool fits(std::uint64_t bytes);
   /// Returns false if it would have had to wait.
-  [[nodiscard]] bool make_room(Lock& lock, Store& store, const protocol::ValueRequest& put, Wait wait);
+  [[nodiscard]] bool make_room(Lock& lock, Store& store, const protocol::ValueRequest& put,
+                               Wait wait);
   void add_shelf(Lock& lock, Store& store);
   [[nodiscard]] bool free_a_shelf(Lock& lock, const Store* only = nullptr);
   void clear_shelf(Store& store, std::size_t shelf, const std::set<Body*>& tenants);
@@ -130,6 +132,8 @@ class StoreTable {
   [[nodiscard]] Entry* choose_victim();
   void end_pins();
   bool abandon_uploads(Duration idle);
+  void trim_heap(Lock& lock);
+  void admit(const protocol::ValueRequest& put);
   void shrink_to(Lock& lock, const std::function<std::uint64_t()>& limit);
 
   // table_disk.cpp
@@ -159,6 +163,8 @@ class StoreTable {
   Clock::time_point put_at_{};
   /// In shelves, in bodies' books, and in files.
   std::uint64_t shelved_bytes_ = 0, body_bytes_ = 0, filed_bytes_ = 0;
+  /// Since the heap was last trimmed.
+  std::uint64_t most_body_bytes_ = 0;
   /// Shelves that are being added or freed.
   unsigned shelves_in_flux_ = 0;
   std::optional<Arena> disk_arena_;

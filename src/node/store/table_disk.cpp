@@ -34,7 +34,8 @@ void StoreTable::spill(Lock& lock, Entry& entry) {
     try {
       files_->write(to, [&](std::uint32_t offset, Buffer bytes) {
         for (const Stretch& part : cut(from, offset, bytes.size(), shelf_bytes_))
-          std::memcpy(bytes.data() + (part.offset - offset), shelves.data(part.address), part.bytes);
+          std::memcpy(bytes.data() + (part.offset - offset), shelves.data(part.address),
+                      part.bytes);
       });
       is_saved = true;
     } catch (const std::exception& error) {
@@ -55,7 +56,8 @@ bool StoreTable::make_disk_room(Lock& lock, std::uint64_t bytes) {
   while (disk_arena_->free_bytes() < bytes) {
     if (filed_bytes_ + file_bytes > slabs_.free_disk()) {
       Entry* victim = index_.oldest(Standing::spilled);
-      for (const std::uint32_t now = tick(); victim != nullptr && victim->pinned_until > now;) victim = victim->newer;
+      for (const std::uint32_t now = tick(); victim != nullptr && victim->pinned_until > now;)
+        victim = victim->newer;
       if (victim == nullptr || slabs_.free_disk() == 0) return false;
       index_.remember(*victim);
       erase(*victim);
@@ -83,7 +85,9 @@ bool StoreTable::free_a_file(Lock& lock, bool evicts) {
   for (const std::size_t shelf : disk_arena_->emptiest()) {
     const std::set<Body*> tenants = disk_arena_->tenants(shelf);
     if (!evicts && !tenants.empty()) return false;
-    if (std::any_of(tenants.begin(), tenants.end(), [](const Body* body) { return body->users != 0; })) continue;
+    if (std::any_of(tenants.begin(), tenants.end(),
+                    [](const Body* body) { return body->users != 0; }))
+      continue;
     disk_arena_->close(shelf);
     for (const Body* body : tenants) erase(*entry_of(*body));
     lock.unlock();
@@ -99,7 +103,9 @@ bool StoreTable::free_a_file(Lock& lock, bool evicts) {
 void StoreTable::bring_back(const protocol::ValueRequest& request) {
   Lock lock(mutex_);
   Entry* entry = find(request);
-  if (entry == nullptr || entry->standing != Standing::spilled || !entry->body()->ram.empty()) return;
+  if (entry == nullptr || entry->standing != Standing::spilled || entry->body() == nullptr ||
+      !entry->body()->ram.empty())
+    return;
   Body& body = *entry->body();
   // One that would push out much of the rest is better read from where it is.
   if (body.size > slabs_.free_ram() / 8) return;
@@ -107,14 +113,15 @@ void StoreTable::bring_back(const protocol::ValueRequest& request) {
   index_.move(*entry, Standing::moving);
   ++body.users;
   try {
-    if (make_room(lock, store, {.size = body.size, .bytes = body.size}, Wait::for_disk)) {
+    if (make_room(lock, store, {.size = body.size, .bytes = body.size}, Wait::for_own_writes)) {
       store.arena.take(body, body.ram, 0, body.size);
       const Stretches from = cut(body.disk, 0, body.size, files_->shelf_bytes());
       const Stretches to = body.ram;
       lock.unlock();
       files_->read(from, [&](std::uint32_t offset, Buffer bytes) {
         for (const Stretch& part : cut(to, offset, bytes.size(), shelf_bytes_))
-          std::memcpy(store.shelves->data(part.address), bytes.data() + (part.offset - offset), part.bytes);
+          std::memcpy(store.shelves->data(part.address), bytes.data() + (part.offset - offset),
+                      part.bytes);
       });
       lock.lock();
       body.is_spilled = false;
@@ -123,7 +130,8 @@ void StoreTable::bring_back(const protocol::ValueRequest& request) {
     log::debug("cannot bring a value back from the disk: {}", error.what());
     if (!lock) lock.lock();
   }
-  if (Entry* own = entry_of(body)) index_.move(*own, body.is_spilled ? Standing::spilled : Standing::used);
+  if (Entry* own = entry_of(body))
+    index_.move(*own, body.is_spilled ? Standing::spilled : Standing::used);
   end_use(body);
 }
 

@@ -1,5 +1,7 @@
 // How a node's stores come by their RAM, and give it up.
 
+#include <malloc.h>
+
 #include <cstring>
 
 #include "base/fail.hpp"
@@ -9,7 +11,8 @@
 namespace farspan::node {
 namespace {
 
-/// The machine is asked again after this much growth, and after this long if it had nothing to give.
+/// The machine is asked again after this much growth, and after this long if it had nothing to
+/// give.
 constexpr std::uint64_t kGrowthPerAsking = 64_MiB;
 constexpr Duration kAskingPause = 100ms;
 /// A put has broken off after this long without a part, or after that long if its room is needed.
@@ -20,6 +23,10 @@ constexpr Duration kLongestWait = 200ms;
 constexpr Duration kLongestDiskWait = 5s;
 /// Of a long task, between two chances for requests to have the lock.
 constexpr unsigned kStepsPerTurn = 256;
+
+[[noreturn]] void fail_crowded() {
+  fail(ErrorCode::busy, "its room is taken by other values that are being put");
+}
 
 }  // namespace
 
@@ -40,6 +47,17 @@ bool StoreTable::fits(std::uint64_t bytes) {
     if (spare < kGrowthPerAsking) ask_machine_at_ = Clock::now() + kAskingPause;
   }
   return used + bytes <= ceiling_;
+}
+
+/// Values that all came at once could fill the node before any of them was whole.
+void StoreTable::admit(const protocol::ValueRequest& put) {
+  if (put.bytes == put.size || put.bytes == 0 || uploads_.contains({put.digest, put.stamp})) return;
+  const auto is_crowded = [&] {
+    std::uint64_t coming = 0;
+    for (const auto& [key, upload] : uploads_) coming += upload.body->size;
+    return coming != 0 && coming + put.size > slabs_.free_ram() / 2;
+  };
+  if (is_crowded() && (!abandon_uploads(kCrowdedUploadLife) || is_crowded())) fail_crowded();
 }
 
 bool StoreTable::make_room(Lock& lock, Store& store, const protocol::ValueRequest& put, Wait wait) {
@@ -65,13 +83,15 @@ bool StoreTable::make_room(Lock& lock, Store& store, const protocol::ValueReques
     if (step == Step::needs_disk) return false;
     if (step == Step::made || abandon_uploads(kCrowdedUploadLife)) continue;
     const bool is_spilling = index_.oldest(Standing::moving) != nullptr;
-    if (is_spilling && wait == Wait::never) return false;
+    if (is_spilling && wait != Wait::for_disk) return false;
     if (!limit) limit = Clock::now() + (is_spilling ? kLongestDiskWait : kLongestWait);
-    if ((!is_spilling && shelves_in_flux_ == 0) || changed_.wait_until(lock, *limit) == std::cv_status::timeout) {
+    if ((!is_spilling && shelves_in_flux_ == 0) ||
+        changed_.wait_until(lock, *limit) == std::cv_status::timeout) {
+      if (wait != Wait::for_own_writes && uploads_.size() > uploads_.count({put.digest, put.stamp}))
+        fail_crowded();
       if (ram_bytes() + shelf_bytes_ + slack <= slabs_.free_ram())
         fail(ErrorCode::no_space, "its machine is short of memory");
-      fail(ErrorCode::no_space,
-           "it is full: regions leave {} of its {}, and that is pinned or still being put",
+      fail(ErrorCode::no_space, "it is full: regions leave {} of its {}, and that is pinned",
            format_size(slabs_.free_ram()), format_size(slabs_.memory()));
     }
   }
@@ -79,7 +99,8 @@ bool StoreTable::make_room(Lock& lock, Store& store, const protocol::ValueReques
 
 void StoreTable::add_shelf(Lock& lock, Store& store) {
   if (!store.shelves)
-    store.shelves = std::make_shared<RamShelves>(shelf_bytes_, slabs_.memory() / shelf_bytes_, site_);
+    store.shelves =
+        std::make_shared<RamShelves>(shelf_bytes_, slabs_.memory() / shelf_bytes_, site_);
   const std::size_t shelf = store.arena.claim();
   shelved_bytes_ += shelf_bytes_;
   ++shelves_in_flux_;
@@ -102,11 +123,14 @@ void StoreTable::add_shelf(Lock& lock, Store& store) {
 /// Of any store that has room elsewhere for all that is on one, unless `only` is given.
 bool StoreTable::free_a_shelf(Lock& lock, const Store* only) {
   for (const auto& each : stores_) {
-    if (!each || each->arena.free_bytes() < shelf_bytes_ || (only != nullptr && each.get() != only)) continue;
+    if (!each || each->arena.free_bytes() < shelf_bytes_ || (only != nullptr && each.get() != only))
+      continue;
     Store& store = *each;
     for (const std::size_t shelf : store.arena.emptiest()) {
       const std::set<Body*> tenants = store.arena.tenants(shelf);
-      if (std::any_of(tenants.begin(), tenants.end(), [](const Body* body) { return body->users != 0; })) continue;
+      if (std::any_of(tenants.begin(), tenants.end(),
+                      [](const Body* body) { return body->users != 0; }))
+        continue;
       clear_shelf(store, shelf, tenants);
       ++store.holds;
       ++shelves_in_flux_;
@@ -128,7 +152,9 @@ bool StoreTable::free_a_shelf(Lock& lock, const Store* only) {
 void StoreTable::clear_shelf(Store& store, std::size_t shelf, const std::set<Body*>& tenants) {
   store.arena.close(shelf);
   for (Body* body : tenants) {
-    const auto is_there = [&](const Stretch& stretch) { return stretch.address / shelf_bytes_ == shelf; };
+    const auto is_there = [&](const Stretch& stretch) {
+      return stretch.address / shelf_bytes_ == shelf;
+    };
     Stretches leaving;
     std::copy_if(body->ram.begin(), body->ram.end(), std::back_inserter(leaving), is_there);
     std::erase_if(body->ram, is_there);
@@ -146,7 +172,11 @@ void StoreTable::clear_shelf(Store& store, std::size_t shelf, const std::set<Bod
 StoreTable::Step StoreTable::evict(Lock& lock, Wait wait) {
   Entry* victim = choose_victim();
   if (victim == nullptr) return Step::stuck;
-  if (can_spill(*victim)) {
+  if (victim->facts().is_head() && victim->standing != Standing::spilled &&
+      slabs_.free_disk() != 0) {
+    // Its segments have gone to the disk, or are about to.
+    index_.move(*victim, Standing::spilled);
+  } else if (can_spill(*victim)) {
     if (wait == Wait::never) return Step::needs_disk;
     spill(lock, *victim);
   } else {
@@ -159,15 +189,16 @@ StoreTable::Step StoreTable::evict(Lock& lock, Wait wait) {
 Entry* StoreTable::choose_victim() {
   const std::uint32_t now = tick();
   if (now >= first_pin_end_) end_pins();
+  // The books of spilled values take RAM too. This leaves them about half of it.
+  Entry* spilled = index_.oldest(Standing::spilled);
+  if (spilled != nullptr && spilled->pinned_until <= now && body_bytes_ > slabs_.free_ram() / 4)
+    return spilled;
   while (Entry* entry = index_.coldest()) {
     if (entry->pinned_until <= now) return entry;
     first_pin_end_ = std::min(first_pin_end_, entry->pinned_until);
     index_.move(*entry, Standing::pinned);
   }
-  // The books of spilled values take RAM too, and may take half of it from those that are pinned.
-  if (body_bytes_ < slabs_.free_ram() / 2) return nullptr;
-  Entry* spilled = index_.oldest(Standing::spilled);
-  return spilled != nullptr && spilled->pinned_until <= now ? spilled : nullptr;
+  return nullptr;
 }
 
 void StoreTable::end_pins() {
@@ -200,7 +231,8 @@ bool StoreTable::abandon_uploads(Duration idle) {
 void StoreTable::shrink_to(Lock& lock, const std::function<std::uint64_t()>& limit) {
   for (unsigned steps = 1; ram_bytes() > limit(); ++steps) {
     if (steps % kStepsPerTurn == 0) changed_.wait_for(lock, 1us);
-    if (free_a_shelf(lock) || evict(lock, Wait::for_disk) == Step::made || abandon_uploads({})) continue;
+    if (free_a_shelf(lock) || evict(lock, Wait::for_disk) == Step::made || abandon_uploads({}))
+      continue;
     if (Entry* pinned = index_.oldest(Standing::pinned)) {
       can_spill(*pinned) ? spill(lock, *pinned) : erase(*pinned);
     } else if (shelved_bytes_ != 0 || index_.oldest(Standing::moving) != nullptr) {
@@ -215,9 +247,19 @@ void StoreTable::shrink_to(Lock& lock, const std::function<std::uint64_t()>& lim
   }
 }
 
+/// The heap keeps what bodies' books have freed, unless it is asked for it.
+void StoreTable::trim_heap(Lock& lock) {
+  if (most_body_bytes_ - body_bytes_ < std::max<std::uint64_t>(1_MiB, most_body_bytes_ / 8)) return;
+  most_body_bytes_ = body_bytes_;
+  lock.unlock();
+  malloc_trim(0);
+  lock.lock();
+}
+
 void StoreTable::give_way() {
   Lock lock(mutex_);
   shrink_to(lock, [this] { return slabs_.free_ram(); });
+  trim_heap(lock);
   while (filed_bytes_ > slabs_.free_disk()) {
     if (free_a_file(lock, true)) continue;
     site_.disk->check_not_hung();
@@ -230,6 +272,7 @@ std::uint64_t StoreTable::relieve(std::uint64_t bytes) {
   const std::uint64_t before = ram_bytes();
   const std::uint64_t limit = ceiling_ = before - std::min(before, bytes);
   shrink_to(lock, [limit] { return limit; });
+  trim_heap(lock);
   return before - std::min(before, ram_bytes());
 }
 
@@ -238,6 +281,7 @@ void StoreTable::tidy() {
   constexpr Duration kSpareLife = 30s;
   Lock lock(mutex_);
   abandon_uploads(kUploadLife);
+  trim_heap(lock);
   while (Clock::now() - put_at_ > kSpareLife && free_a_shelf(lock)) {
   }
   while (disk_arena_ && free_a_file(lock, false)) {

@@ -10,7 +10,7 @@ namespace {
 /// Shorter runs of pages are copied sooner than they are moved in and out again.
 constexpr Page kLeastMovedRun = 8;
 /// A batch may begin in a gap of the walk that it was fetched for.
-constexpr std::size_t kMostPassedOver = 32;
+constexpr std::size_t kMostLeadingGap = 32;
 
 }  // namespace
 
@@ -104,7 +104,7 @@ void FaultServer::notice(Batch& batch, Page page) {
   std::span<const Page> used = batch.order;
   if (page != batch.lead) {
     const std::size_t before = std::find(used.begin(), used.end(), page) - used.begin();
-    used = before < kMostPassedOver ? used.subspan(before) : std::span(&page, 1);
+    used = before < kMostLeadingGap ? used.subspan(before) : std::span(&page, 1);
   }
   const Forecast& forecast =
       prefetcher_->observe(used, is_miss ? Found::missing : Found::prefetched);

@@ -109,8 +109,9 @@ void for_segments(Shift& shift, const Task& task, ValueFacts head, Then then) {
     Verdict all{};
     std::list<std::vector<Item>> spans{};
   };
-  const auto tally =
-      std::make_shared<Tally>(Tally{1, std::move(then), {.facts = head, .copies = UINT_MAX}});
+  const auto tally = std::make_shared<Tally>(Tally{divide_up(head.size, protocol::kSegmentBytes),
+                                                   std::move(then),
+                                                   {.facts = head, .copies = UINT_MAX}});
   const auto note = [tally](Verdict& verdict) {
     Verdict& all = tally->all;
     if (!verdict.facts.is_there() || verdict.is_misfit) all.facts = {};
@@ -135,11 +136,8 @@ void for_segments(Shift& shift, const Task& task, ValueFacts head, Then then) {
     own.request.seed = name.seed;
     own.request.stamp = head.stamp;
     own.request.size = end - first;
-    ++tally->left;
     carry_out(shift, own, note);
   }
-  Verdict none{.facts = head, .copies = UINT_MAX};
-  note(none);
 }
 
 void remove_split(Shift& shift, const Task& task, ValueFacts head, const Verdict& result,

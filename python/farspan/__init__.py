@@ -30,7 +30,16 @@ from farspan._native import Chunk, Notifier, Pin
 from farspan._pool import Node, Pool, connect, serve
 from farspan._region import Region
 from farspan._registration import Registration
-from farspan._status import Holding, NodeInfo, Path, PoolStatus, RailInfo, RegionInfo, Route, StoreInfo
+from farspan._status import (
+    Holding,
+    NodeInfo,
+    Path,
+    PoolStatus,
+    RailInfo,
+    RegionInfo,
+    Route,
+    StoreInfo,
+)
 from farspan._store import Batch, BatchResult, Store
 from farspan._stream import Stream, StreamStats
 

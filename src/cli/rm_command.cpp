@@ -26,7 +26,9 @@ void add_rm_command(Command& parent) {
   command.details = "Programs that have it open get errors from then on.";
   command.examples = {"farspan rm weights --pool farspan://127.0.0.1:7411"};
   command.add(name_argument(remove->name));
-  command.add({.name = "--store", .help = "The name is a store's", .assign = switch_into(remove->is_store)});
+  command.add({.name = "--store",
+               .help = "The name is a store's",
+               .assign = switch_into(remove->is_store)});
   remove->declare(command);
   command.run = [remove] { return remove->run(); };
 }

@@ -54,20 +54,23 @@ std::string as_json(const PoolStatus& status, const Summary& summary) {
                      {"spill_bytes", node.spill_bytes},
                      {"spilled_bytes", node.spilled_bytes},
                      {"store_bytes", node.store_bytes},
-{"store_keys", node.store_keys},
-{"slabs", node.slabs},
+                     {"store_keys", node.store_keys},
+                     {"slabs", node.slabs},
                      {"corrupt_reads", node.corrupt_reads}});
   }
   Json stores = Json::array();
   for (const StoreInfo& store : status.stores) {
-    stores.push_back({{"name", store.name}, {"fingerprint", store.fingerprint}, {"copies", store.copies}, {"label", store.label}});
+    stores.push_back({{"name", store.name},
+                      {"fingerprint", store.fingerprint},
+                      {"copies", store.copies},
+                      {"label", store.label}});
   }
   return format_json({{"healthy", summary.healthy()},
                       {"memory_bytes", summary.memory_bytes},
                       {"used_bytes", summary.used_bytes},
                       {"nodes", nodes},
                       {"regions", regions_json(status.regions)},
-{"stores", stores}});
+                      {"stores", stores}});
 }
 
 std::string state_of(const NodeInfo& node) {
@@ -91,10 +94,12 @@ std::string format_stores(const PoolStatus& status) {
   }
   std::vector<std::vector<std::string>> rows{{"COPIES", "FINGERPRINT", "NAME"}};
   for (const StoreInfo& store : status.stores) {
-    rows.push_back({std::to_string(store.copies), quote(store.fingerprint),
-                    printable(store.name) + (store.label.empty() ? "" : " +" + printable(store.label))});
+    rows.push_back(
+        {std::to_string(store.copies), quote(store.fingerprint),
+         printable(store.name) + (store.label.empty() ? "" : " +" + printable(store.label))});
   }
-  return fmt::format("\nStores: {}, with {} keys and copies in {} that regions leave\n{}", status.stores.size(), keys, format_size(bytes), format_table(rows));
+  return fmt::format("\nStores: {}, with {} keys and copies in {} that regions leave\n{}",
+                     status.stores.size(), keys, format_size(bytes), format_table(rows));
 }
 
 std::string as_text(const PoolStatus& status, const Summary& summary) {

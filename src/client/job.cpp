@@ -73,7 +73,8 @@ void Job::proceed() {
 }
 
 void Job::await_queue() {
-  check_queue_wait(operation_.terms_, operation_.region_.pool().settings(), Clock::now() - operation_.started_);
+  check_queue_wait(operation_.terms_, operation_.region_.pool().settings(),
+                   Clock::now() - operation_.started_);
   port_->poll_again(keep_alive_, *this);
 }
 

@@ -27,7 +27,10 @@ Lane& choose_lane(Pool& pool, const Terms& terms) {
 
 void check_queue_wait(const Terms& terms, const ClientSettings& settings, Duration waited) {
   if (terms.deadline.time() || waited < *settings.queue_timeout) return;
-  fail(ErrorCode::timed_out, "earlier work in the CUDA stream has not finished in {}; raise queue-timeout if that is normal", format_duration(waited));
+  fail(ErrorCode::timed_out,
+       "earlier work in the CUDA stream has not finished in {}; raise queue-timeout if that is "
+       "normal",
+       format_duration(waited));
 }
 
 Operation::Operation(Region& region, std::span<const Item> items, std::uint64_t bytes, Terms terms)

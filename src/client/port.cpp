@@ -142,7 +142,8 @@ void Port::start_sums() {
 }
 
 template <class ForEachPart>
-void Port::copy_parts(Direction direction, ForEachPart for_each_part, std::byte* staging, Passenger& passenger) {
+void Port::copy_parts(Direction direction, ForEachPart for_each_part, std::byte* staging,
+                      Passenger& passenger) {
   Channel& channel = channels_.at(static_cast<std::size_t>(direction));
   Copy& copy = channel.copies.emplace_back(Copy{.passenger = &passenger, .error = {}});
   try {
@@ -157,10 +158,12 @@ void Port::copy_parts(Direction direction, ForEachPart for_each_part, std::byte*
 }
 
 void Port::copy(Direction direction, const Segment& segment, std::byte* staging, Step& step) {
-  copy_parts(direction, [&](auto copy) { segment.for_each_part(copy); }, staging, step);
+  copy_parts(
+      direction, [&](auto copy) { segment.for_each_part(copy); }, staging, step);
 }
 
-void Port::copy(Direction direction, std::span<const Item> pieces, std::uint64_t offset, std::byte* staging, Passenger& passenger) {
+void Port::copy(Direction direction, std::span<const Item> pieces, std::uint64_t offset,
+                std::byte* staging, Passenger& passenger) {
   const auto for_each_part = [&](auto copy) {
     for (const Item& piece : pieces) copy(piece.offset - offset, piece.data, piece.size);
   };

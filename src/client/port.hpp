@@ -47,7 +47,8 @@ class Port {
   /// Copies the caller's parts of a segment, then calls the step's `on_copied`.
   void copy(device::Direction direction, const Segment& segment, std::byte* staging, Step& step);
   /// The same for these pieces of a value, of which the staging starts with `offset`.
-  void copy(device::Direction direction, std::span<const Item> pieces, std::uint64_t offset, std::byte* staging, Passenger& passenger);
+  void copy(device::Direction direction, std::span<const Item> pieces, std::uint64_t offset,
+            std::byte* staging, Passenger& passenger);
   /// Calls the job's `proceed` in a while.
   void poll_again(std::shared_ptr<Operation> owner, Job& job);
 
@@ -71,7 +72,8 @@ class Port {
   void start_sums();
   /// `for_each_part(copy)` calls `copy(offset, caller, size)`.
   template <class ForEachPart>
-  void copy_parts(device::Direction direction, ForEachPart for_each_part, std::byte* staging, Passenger& passenger);
+  void copy_parts(device::Direction direction, ForEachPart for_each_part, std::byte* staging,
+                  Passenger& passenger);
   void mark(Channel& channel, std::size_t copies);
   void poll();
   static bool reap(Channel& channel);

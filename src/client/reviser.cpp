@@ -28,11 +28,14 @@ std::vector<std::weak_ptr<T>> Reviser::open_ones(std::vector<std::weak_ptr<T>>& 
 
 void Reviser::add(std::weak_ptr<Atlas> atlas) { add_to(atlases_, std::move(atlas)); }
 
-void Reviser::add(std::weak_ptr<Directory> directory) { add_to(directories_, std::move(directory)); }
+void Reviser::add(std::weak_ptr<Directory> directory) {
+  add_to(directories_, std::move(directory));
+}
 
 void Reviser::note_removal(std::string_view store) {
   for (const auto& known : open_ones(directories_)) {
-    if (const auto directory = known.lock(); directory && directory->record().name == store) directory->revise();
+    if (const auto directory = known.lock(); directory && directory->record().name == store)
+      directory->revise();
   }
 }
 

@@ -2,9 +2,9 @@
 
 #include <list>
 
-#include "client/passenger.hpp"
 #include "client/direct_fetch.hpp"
 #include "client/fetch.hpp"
+#include "client/passenger.hpp"
 #include "client/put.hpp"
 #include "client/registry.hpp"
 

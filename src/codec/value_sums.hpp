@@ -14,7 +14,9 @@ namespace farspan::codec {
 /// What one sum covers. An entry's last chunk may be shorter.
 inline constexpr std::size_t kChunkBytes = 16384;
 
-constexpr std::size_t chunks_in(std::uint64_t bytes) { return (bytes + kChunkBytes - 1) / kChunkBytes; }
+constexpr std::size_t chunks_in(std::uint64_t bytes) {
+  return (bytes + kChunkBytes - 1) / kChunkBytes;
+}
 
 /// All that a node knows of a key.
 struct KeyDigest {

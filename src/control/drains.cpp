@@ -64,7 +64,8 @@ std::uint64_t bytes_left(const Ledger& ledger, std::uint64_t node) {
     if (!catalog.get(key::draining(node))) fail(ErrorCode::cancelled, "the drain has been undone");
     // While it has slabs, its own figure spares reading every record.
     const auto record = protocol::decode<protocol::NodeRecord>(entry->value);
- const std::uint64_t used = record.used_bytes + (record.store_keys != 0 ? record.store_bytes : 0);
+    const std::uint64_t used =
+        record.used_bytes + (record.store_keys != 0 ? record.store_bytes : 0);
     if (used != 0 && catalog.get(key::alive(node))) return used;
   }
   std::uint64_t bytes = 0;
@@ -88,7 +89,8 @@ protocol::DrainReply drain(const Ledger& ledger, const protocol::DrainRequest& r
   if (!outlook.stuck.empty()) refuse(outlook, roster);
   if (request.node == 0) {
     if (roster.is_up(node)) ask_for_figures(ledger, roster.find(node)->record.node);
-    catalog.commit({.conditions = {{key::draining(node), 0}}, .puts = {{key::draining(node), ""}, {key::kMembers, ""}}});
+    catalog.commit({.conditions = {{key::draining(node), 0}},
+                    .puts = {{key::draining(node), ""}, {key::kMembers, ""}}});
   }
   return {node, bytes_left(ledger, node)};
 }
@@ -97,7 +99,8 @@ void undrain(Catalog& catalog, const protocol::DrainRequest& request) {
   const std::string key = key::draining(node_at(Roster(catalog), request.address));
   while (const auto entry = catalog.get(key)) {
     if (entry->value == key::kLeaving) fail(ErrorCode::busy, "it has been told to stop");
-    catalog.commit({.conditions = {{key, entry->revision}}, .puts = {{key::kMembers, ""}}, .erases = {key}});
+    catalog.commit(
+        {.conditions = {{key, entry->revision}}, .puts = {{key::kMembers, ""}}, .erases = {key}});
   }
 }
 

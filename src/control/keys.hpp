@@ -70,7 +70,9 @@ inline std::string name(std::string_view name) { return fmt::format("names/defau
 
 /// A StoreRecord.
 inline constexpr const char* kStores = "stores/";
-inline std::string store(std::string_view name) { return fmt::format("{}default/{}", kStores, name); }
+inline std::string store(std::string_view name) {
+  return fmt::format("{}default/{}", kStores, name);
+}
 
 /// The session's generation. Expires after the scratch timeout, or soon after its connection
 /// closes.

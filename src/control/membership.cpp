@@ -69,14 +69,16 @@ void join(Catalog& catalog, const protocol::NodeRecord& record, Duration timeout
 void enlist(Catalog& catalog, const protocol::NodeRecord& record, Duration timeout) {
   const auto lifetime = static_cast<std::uint64_t>(timeout / 1ms);
   Transaction change{.puts = {{key::node(record.node.id), encode(record)},
-                              {key::alive(record.node.id), "", lifetime}, {key::kMembers, ""}}};
+                              {key::alive(record.node.id), "", lifetime},
+                              {key::kMembers, ""}}};
   if (const auto mark = catalog.get(key::draining(record.node.id)))
     change.puts.push_back({mark->key, mark->value});
   catalog.commit(change);
 }
 
 void leave(Catalog& catalog, std::uint64_t node) {
-  Transaction farewell{.puts = {{key::kMembers, ""}}, .erases = {key::node(node), key::alive(node)}};
+  Transaction farewell{.puts = {{key::kMembers, ""}},
+                       .erases = {key::node(node), key::alive(node)}};
   // One that is only silent must come back drained.
   const auto mark = catalog.get(key::draining(node));
   if (mark) farewell.puts.push_back({mark->key, mark->value, kDrainMemory / 1ms});

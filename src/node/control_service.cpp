@@ -105,7 +105,8 @@ std::string ControlService::answer(Type type, const std::string& payload, Attach
       control::undrain(parts_.ledger.catalog(), admit<protocol::DrainRequest>(payload));
       return {};
     case Type::store_open:
-      return encode(control::open_store(parts_.ledger.catalog(), admit<protocol::StoreRequest>(payload)));
+      return encode(
+          control::open_store(parts_.ledger.catalog(), admit<protocol::StoreRequest>(payload)));
     case Type::store_remove:
       control::remove_store(parts_.ledger.catalog(), admit<protocol::StoreRequest>(payload));
       return {};

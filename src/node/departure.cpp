@@ -22,10 +22,12 @@ constexpr Duration kNoticeTime = 2500ms;
 
 class Departure {
  public:
-  Departure(std::uint64_t self, const SlabTable& slabs, const StoreTable& stores, const control::Ledger& ledger,
-            Duration timeout, const std::function<bool()>& is_cut_short)
+  Departure(std::uint64_t self, const SlabTable& slabs, const StoreTable& stores,
+            const control::Ledger& ledger, Duration timeout,
+            const std::function<bool()>& is_cut_short)
       : self_(self),
-        slabs_(slabs), stores_(stores),
+        slabs_(slabs),
+        stores_(stores),
         ledger_(ledger),
         limit_(Clock::now() + timeout),
         is_cut_short_(is_cut_short) {}
@@ -41,13 +43,14 @@ class Departure {
 
   void move_away() {
     if (!has_time()) return;
-    ledger_.catalog().commit({.puts = {{key::draining(self_), key::kLeaving}, {key::kMembers, ""}}});
+    ledger_.catalog().commit(
+        {.puts = {{key::draining(self_), key::kLeaving}, {key::kMembers, ""}}});
     while (true) {
       const Clock::time_point start = Clock::now();
       look();
       const Duration took = Clock::now() - start;
-      const bool has_more =
-          is_part_of_a_creation() || has_values_to_hand_over() || foresee_drain(records_, *roster_, self_).movable_bytes != 0;
+      const bool has_more = is_part_of_a_creation() || has_values_to_hand_over() ||
+                            foresee_drain(records_, *roster_, self_).movable_bytes != 0;
       if (!has_more || !wait(kPoll + took)) return;
     }
   }
@@ -137,7 +140,10 @@ class Departure {
 
   [[nodiscard]] bool has_values_to_hand_over() const {
     const auto& members = roster_->members();
-    return !stores_.is_empty() && std::any_of(members.begin(), members.end(), [](const control::Member& member) { return member.up && !member.is_draining; });
+    return !stores_.is_empty() &&
+           std::any_of(members.begin(), members.end(), [](const control::Member& member) {
+             return member.up && !member.is_draining;
+           });
   }
 
   bool has_time() {
@@ -166,8 +172,8 @@ class Departure {
 
 }  // namespace
 
-std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreTable& stores, const control::Ledger& ledger,
-                            CatalogFate fate, Duration timeout,
+std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreTable& stores,
+                            const control::Ledger& ledger, CatalogFate fate, Duration timeout,
                             const std::function<bool()>& is_cut_short) {
   slabs.stop_reserving();
   if (slabs.used() == 0 && stores.is_empty() && fate == CatalogFate::stays) return {};

@@ -9,8 +9,8 @@ namespace farspan::node {
 enum class CatalogFate { stays, pauses, ends };
 
 /// Node::drain: has the pool take over this node's slabs, and returns what is left.
-std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreTable& stores, const control::Ledger& ledger,
-                            CatalogFate fate, Duration timeout,
+std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreTable& stores,
+                            const control::Ledger& ledger, CatalogFate fate, Duration timeout,
                             const std::function<bool()>& is_cut_short);
 
 }  // namespace farspan::node

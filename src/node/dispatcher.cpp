@@ -68,7 +68,8 @@ void Dispatcher::on_request(transport::Connection& connection, const protocol::H
     case Type::value_put:
     case Type::value_get:
     case Type::value_ask:
-      return with_context([&] { return "node " + name_; }, [&] { stores_.on_request(connection, request, payload); });
+      return with_context([&] { return "node " + name_; },
+                          [&] { stores_.on_request(connection, request, payload); });
     case Type::heat: note_heat(payload); return connection.reply(request);
     default: return control_.on_request(connection, request, payload, attachment_);
   }

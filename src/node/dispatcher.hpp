@@ -17,7 +17,8 @@ class Dispatcher final : public transport::Handler {
         slabs_(slabs),
         scrubber_(scrubber),
         control_(control),
-        rdma_(rdma), stores_(stores),
+        rdma_(rdma),
+        stores_(stores),
         attachment_(control.make_attachment()) {}
 
   void on_request(transport::Connection& connection, const protocol::Header& request,

@@ -10,9 +10,10 @@ namespace farspan::node {
 /// node, so that answering them never waits for the catalog. Thread-safe.
 class Heartbeat {
  public:
-  Heartbeat(protocol::NodeRecord self, const SlabTable& slabs, const StoreTable& stores, control::Catalog& catalog,
-            Duration timeout, Duration ramp)
-      : slabs_(slabs), stores_(stores),
+  Heartbeat(protocol::NodeRecord self, const SlabTable& slabs, const StoreTable& stores,
+            control::Catalog& catalog, Duration timeout, Duration ramp)
+      : slabs_(slabs),
+        stores_(stores),
         catalog_(catalog),
         id_(self.node.id),
         timeout_(timeout),

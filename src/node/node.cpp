@@ -128,15 +128,16 @@ void Node::assemble(const NodeSettings& settings, const std::optional<NodeRef>& 
     warden_.emplace(*ledger_, *coordinator_, *mender_, self_.id,
                     settings.etcd ? settings.node_timeout : std::nullopt);
   }
-  heartbeat_.emplace(introduce(settings, self_), slabs_, *stores_, *catalog_, *settings.node_timeout,
-                     *settings.ramp);
+  heartbeat_.emplace(introduce(settings, self_), slabs_, *stores_, *catalog_,
+                     *settings.node_timeout, *settings.ramp);
   filler_.emplace(slabs_, *ledger_, bulk_, *heartbeat_, *settings.repair_rate);
   upkeep_.emplace(self_.id, slabs_, *ledger_, *sessions_, *filler_);
   scrubber_.emplace(slabs_, *mender_, *settings.scrub_rate);
   const std::uint64_t headroom = headroom_of(settings);
   spiller_.emplace(slabs_, settings.system_root, headroom);
   keeper_.emplace(self_.id, *stores_, *catalog_, bulk_, *heartbeat_);
-  shedder_.emplace(slabs_, *stores_, *ledger_, *heartbeat_, *spiller_, settings.system_root, headroom);
+  shedder_.emplace(slabs_, *stores_, *ledger_, *heartbeat_, *spiller_, settings.system_root,
+                   headroom);
   control_.emplace(ControlService::Parts{
       self_, pool_, settings.etcd ? NodeRef{} : host.value_or(self_), slabs_, *whole_catalog_,
       *ledger_, *sessions_, *coordinator_, *heartbeat_, *upkeep_});

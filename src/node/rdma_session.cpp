@@ -27,11 +27,13 @@ constexpr Duration kLongestStandstill = 3s;
 }  // namespace
 
 RdmaSession::RdmaSession(transport::rdma::Completions& completions, transport::rdma::Bounce& bounce,
-                         SlabTable& slabs, StoreService& stores, const protocol::RdmaConnect& request)
+                         SlabTable& slabs, StoreService& stores,
+                         const protocol::RdmaConnect& request)
     : loop_(completions.loop()),
       fabric_(completions.fabric()),
       bounce_(bounce),
-      slabs_(slabs), stores_(stores),
+      slabs_(slabs),
+      stores_(stores),
       nic_(1U << request.nic),
       first_rooms_(std::in_place, fabric_, kRdmaCredits * kRdmaReplyBytes + kRdmaRequestBytes,
                    nic_),
@@ -152,10 +154,13 @@ bool RdmaSession::advance_put(Write& write) {
   transport::Bytes whole = write.payload;
   if (write.header.type == protocol::Type::value_pull) {
     const std::size_t bytes = protocol::parse_request(write.payload).bytes;
-    if (bytes == 0 || bytes > protocol::kMaxPutBytes) fail(ErrorCode::protocol, "a part cannot have {} bytes", bytes);
+    if (bytes == 0 || bytes > protocol::kMaxPutBytes)
+      fail(ErrorCode::protocol, "a part cannot have {} bytes", bytes);
     if (write.last_work == 0) {
-      const bool is_crowded = bytes_for_disk() != 0 && (slabs_.disk()->is_crowded() || bytes_for_disk() >= kMostBytesForDisk);
-      if (is_crowded || !pair_->has_room(kWorkToReserve) || bounce_.lent_bytes() >= kMostBufferedBytes) {
+      const bool is_crowded = bytes_for_disk() != 0 && (slabs_.disk()->is_crowded() ||
+                                                        bytes_for_disk() >= kMostBytesForDisk);
+      if (is_crowded || !pair_->has_room(kWorkToReserve) ||
+          bounce_.lent_bytes() >= kMostBufferedBytes) {
         retry_.fire_by(Clock::now() + kBusyPause);
       } else {
         read_source(write, take_buffer(write, bytes), bytes);
@@ -171,11 +176,12 @@ bool RdmaSession::advance_put(Write& write) {
   }
   const auto outcome = std::make_shared<std::promise<void>>();
   write.on_disk = outcome->get_future();
-  stores_.put_later(whole, [outcome, own = write.facts](const protocol::ValueFacts* facts, const Error* error) {
-    if (error != nullptr) return outcome->set_exception(std::make_exception_ptr(*error));
-    *own = *facts;
-    outcome->set_value();
-  });
+  stores_.put_later(
+      whole, [outcome, own = write.facts](const protocol::ValueFacts* facts, const Error* error) {
+        if (error != nullptr) return outcome->set_exception(std::make_exception_ptr(*error));
+        *own = *facts;
+        outcome->set_value();
+      });
   write.buffer.give_back();
   retry_.fire_by(Clock::now() + kBusyPause);
   return false;
@@ -230,7 +236,8 @@ bool RdmaSession::pull(Write& write) {
 /// Returns where the bytes go: after a copy of the payload.
 QueuePair::Place RdmaSession::take_buffer(Write& write, std::size_t bytes) {
   std::byte* room = write.buffer.take(bounce_, write.payload.size() + bytes);
-  return pair_->local(std::copy(write.payload.begin(), write.payload.end(), room), write.buffer.keys());
+  return pair_->local(std::copy(write.payload.begin(), write.payload.end(), room),
+                      write.buffer.keys());
 }
 
 void RdmaSession::read_source(Write& write, QueuePair::Place target, std::size_t bytes) {
@@ -244,8 +251,9 @@ void RdmaSession::read_source(Write& write, QueuePair::Place target, std::size_t
 void RdmaSession::reply(const Write& write, const Error* error) {
   protocol::Header header = write.header;
   std::string_view message = std::string_view(error != nullptr ? error->what() : "")
-                                       .substr(0, kRdmaReplyBytes - sizeof header);
-  if (error == nullptr && write.facts) message = {reinterpret_cast<const char*>(write.facts.get()), sizeof *write.facts};
+                                 .substr(0, kRdmaReplyBytes - sizeof header);
+  if (error == nullptr && write.facts)
+    message = {reinterpret_cast<const char*>(write.facts.get()), sizeof *write.facts};
   header.status = error != nullptr ? static_cast<std::uint8_t>(error->code()) : 0;
   header.payload_bytes = message.size();
   std::byte* out = first_rooms_->data() + replies_++ % kRdmaCredits * kRdmaReplyBytes;

@@ -9,9 +9,9 @@
 
 namespace farspan::node {
 
-/// The node's end of one queue pair. The NIC answers reads by itself; this carries out writes and puts. It
-/// never waits for a slab, since it may be the one that a slab is waiting for. All calls are made
-/// on its loop.
+/// The node's end of one queue pair. The NIC answers reads by itself; this carries out writes and
+/// puts. It never waits for a slab, since it may be the one that a slab is waiting for. All calls
+/// are made on its loop.
 class RdmaSession final : transport::rdma::QueuePair::Owner {
  public:
   RdmaSession(transport::rdma::Completions& completions, transport::rdma::Bounce& bounce,

@@ -11,12 +11,14 @@ namespace farspan::node {
 std::uint64_t headroom_of(const NodeSettings& settings);
 
 /// Gives memory back when the node's own machine or cgroup runs short of it: stores evict first.
-/// The node takes no new slabs, and spills those that clients have used least, or else has others take them over.
+/// The node takes no new slabs, and spills those that clients have used least, or else has others
+/// take them over.
 class Shedder {
  public:
-  Shedder(SlabTable& slabs, StoreTable& stores, const control::Ledger& ledger, Heartbeat& heartbeat, Spiller& spiller,
-          std::string root, std::uint64_t headroom)
-      : slabs_(slabs), stores_(stores),
+  Shedder(SlabTable& slabs, StoreTable& stores, const control::Ledger& ledger, Heartbeat& heartbeat,
+          Spiller& spiller, std::string root, std::uint64_t headroom)
+      : slabs_(slabs),
+        stores_(stores),
         ledger_(ledger),
         heartbeat_(heartbeat),
         spiller_(spiller),

@@ -153,8 +153,8 @@ bool SlabTable::spill(std::uint64_t id) {
   const auto slab = find(id);
   if (!slab || !slab->spill([this] { check_running(); })) return false;
   {
-  const std::lock_guard lock(mutex_);
-  charge_to_disk(id);
+    const std::lock_guard lock(mutex_);
+    charge_to_disk(id);
   }
   make_way_();
   return true;

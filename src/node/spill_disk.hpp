@@ -58,8 +58,9 @@ class SpillDisk {
   /// Throws `unavailable` while the disk has kept a queue waiting for seconds.
   void check_not_hung() const;
   [[nodiscard]] bool is_hung() const {
- const std::lock_guard lock(mutex_);
- return hang().has_value(); }
+    const std::lock_guard lock(mutex_);
+    return hang().has_value();
+  }
   /// Drops the tasks that have not started, and waits for the rest. No more may come.
   void stop();
 

@@ -6,8 +6,8 @@
 #include "protocol/wire.hpp"
 
 /// What the `rdma` transport adds. Queue pairs are set up over a TCP connection and end with it.
-/// On a queue pair the client reads slabs by itself, and sends `write`, `value_put` and their pulls, one to a
-/// message. Each gets one reply.
+/// On a queue pair the client reads slabs by itself, and sends `write`, `value_put` and their
+/// pulls, one to a message. Each gets one reply.
 namespace farspan::protocol {
 
 struct RdmaAddress {

@@ -25,7 +25,8 @@ Owners::Owners(const StoreReply& reply)
     : copies_(std::clamp<std::size_t>(reply.store.copies, 1, kMaxStoreCopies)) {
   for (const StoreNode& each : reply.nodes) {
     sites_.push_back({hash_text(each.node.address), hash_text(each.domain),
-                      static_cast<double>(std::max<std::uint64_t>(each.weight, 1)), each.is_leaving});
+                      static_cast<double>(std::max<std::uint64_t>(each.weight, 1)),
+                      each.is_leaving});
   }
 }
 
@@ -57,8 +58,8 @@ void check_request(const StoreRequest& request) {
   if (store.name.empty()) fail(ErrorCode::invalid_argument, "a store's name cannot be empty");
   check_name(store.name);
   if (store.fingerprint.size() > kMaxFingerprintBytes || !is_utf8(store.fingerprint)) {
-    fail(ErrorCode::invalid_argument, "a fingerprint is UTF-8 of at most {} bytes; hash a longer one",
-         kMaxFingerprintBytes);
+    fail(ErrorCode::invalid_argument,
+         "a fingerprint is UTF-8 of at most {} bytes; hash a longer one", kMaxFingerprintBytes);
   }
   if (store.copies > kMaxStoreCopies) {
     fail(ErrorCode::invalid_argument, "a store has from 1 to {} copies, not {}", kMaxStoreCopies,

@@ -34,15 +34,17 @@ ValuePart parse_put(std::span<const std::byte> payload) {
   const ValueRequest request = parse_request(payload);
   const std::uint64_t end = std::uint64_t{request.offset} + request.bytes;
   const bool is_head = request.size > kMaxEntryBytes && request.size <= kMaxValueBytes && end == 0;
-  const bool is_part = request.size <= kMaxEntryBytes && request.bytes != 0 &&
-                       request.bytes <= kMaxPutBytes && request.offset % codec::kChunkBytes == 0 &&
-                       (end == request.size || (end < request.size && end % codec::kChunkBytes == 0));
+  const bool is_part =
+      request.size <= kMaxEntryBytes && request.bytes != 0 && request.bytes <= kMaxPutBytes &&
+      request.offset % codec::kChunkBytes == 0 &&
+      (end == request.size || (end < request.size && end % codec::kChunkBytes == 0));
   if (request.stamp == 0 || (!is_head && !is_part) ||
       payload.size() != sizeof request + request.sum_bytes() + request.bytes) {
     fail(ErrorCode::protocol, "{} bytes at offset {} are no part of a value of {} bytes",
          request.bytes, request.offset, request.size);
   }
-  return {request, payload.subspan(sizeof request, request.sum_bytes()), payload.last(request.bytes)};
+  return {request, payload.subspan(sizeof request, request.sum_bytes()),
+          payload.last(request.bytes)};
 }
 
 }  // namespace farspan::protocol

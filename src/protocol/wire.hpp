@@ -47,11 +47,11 @@ enum class Type : std::uint8_t {
   publish = 36,
   release = 37,
   remove = 38,
-  list = 39,     ///< Answered by PoolStatus, with named regions only.
-  status = 40,   ///< Answered by PoolStatus.
-  revise = 41,   ///< For the latest layout, after a writer's reports have been acted on.
-  drain = 42,    ///< A DrainRequest, answered by a DrainReply.
-  undrain = 43,  ///< A DrainRequest.
+  list = 39,          ///< Answered by PoolStatus, with named regions only.
+  status = 40,        ///< Answered by PoolStatus.
+  revise = 41,        ///< For the latest layout, after a writer's reports have been acted on.
+  drain = 42,         ///< A DrainRequest, answered by a DrainReply.
+  undrain = 43,       ///< A DrainRequest.
   store_open = 44,    ///< A StoreRequest, answered by a StoreReply.
   store_remove = 45,  ///< A StoreRequest.
 

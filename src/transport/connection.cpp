@@ -174,12 +174,14 @@ void Connection::reply_from_room(const Header& request, std::size_t size) {
   output_.commit(size);
 }
 
-void Connection::reply_from_room(const Header& request, std::size_t size, const SharedFile& file, std::span<const FileRange> ranges) {
+void Connection::reply_from_room(const Header& request, std::size_t size, const SharedFile& file,
+                                 std::span<const FileRange> ranges) {
   std::size_t payload_bytes = size;
   for (const FileRange& range : ranges) payload_bytes += range.bytes;
   write_header(request, 0, payload_bytes);
   output_.commit(size);
-  for (const auto& [offset, bytes] : ranges) inserts_.push_back({output_sent_ + output_.size(), file, offset, bytes});
+  for (const auto& [offset, bytes] : ranges)
+    inserts_.push_back({output_sent_ + output_.size(), file, offset, bytes});
 }
 
 void Connection::reply_with_descriptor(const Header& request, Bytes payload, SharedFile file) {

@@ -70,7 +70,8 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
   void reply_from_room(const protocol::Header& request, std::size_t size);
   /// The payload goes on with these ranges of a file, which the kernel sends without a copy and
   /// reads only when it must.
-  void reply_from_room(const protocol::Header& request, std::size_t size, const SharedFile& file, std::span<const FileRange> ranges);
+  void reply_from_room(const protocol::Header& request, std::size_t size, const SharedFile& file,
+                       std::span<const FileRange> ranges);
   /// Passes a descriptor to the peer with the reply. Unix sockets only.
   void reply_with_descriptor(const protocol::Header& request, Bytes payload, SharedFile file);
   /// `bytes` is the memory that the request takes until it is answered. While that adds up to

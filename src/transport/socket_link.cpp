@@ -62,7 +62,8 @@ class SocketLink final : public Link, Loop::Watcher {
     if (options_.pings) watchdog_.fire_by(Clock::now() + options_.timeout / 4);
     batched_bytes_ += weight(exchange.header);
     const bool sends_much =
-        (exchange.header.type == Type::write || exchange.header.type == Type::value_put) && weight(exchange.header) >= kLargeBytes;
+        (exchange.header.type == Type::write || exchange.header.type == Type::value_put) &&
+        weight(exchange.header) >= kLargeBytes;
     // A reply from another node may never come, so then the loop must be sure to turn without it.
     const bool has_company = in_flight_ != 0 || (loop_.unanswered() != 0 && loop_.is_awake());
     const bool can_wait = has_company && exchange.header.blocks != 0 &&
@@ -385,8 +386,8 @@ class SocketLink final : public Link, Loop::Watcher {
     const Exchange* exchange = slot.exchange;
     const std::size_t room =
         exchange == nullptr ? 0 : exchange->landing[0].size() + exchange->landing[1].size();
-    const bool lands =
-        header.status == 0 && (header.flags & protocol::kBrief) == 0 && (room != 0 || (exchange == nullptr && slot.weight != 0));
+    const bool lands = header.status == 0 && (header.flags & protocol::kBrief) == 0 &&
+                       (room != 0 || (exchange == nullptr && slot.weight != 0));
     const bool too_soon = exchange != nullptr && exchange == unsent_owner_ && !unsent_.empty();
     if (header.tag == 0 || slot.tag != header.tag || too_soon ||
         header.payload_bytes > protocol::kMaxReplyBytes ||
@@ -432,8 +433,12 @@ class SocketLink final : public Link, Loop::Watcher {
     if (!greeted_) return greet(header, payload);
     if (header.type == Type::ping) pinging_ = false;
 
-    Reply reply{payload, {}, (header.flags & protocol::kSpilled) != 0, (header.flags & protocol::kBrief) != 0};
-    const bool has_descriptor = header.type == Type::map || (header.flags & protocol::kHasDescriptor) != 0;
+    Reply reply{payload,
+                {},
+                (header.flags & protocol::kSpilled) != 0,
+                (header.flags & protocol::kBrief) != 0};
+    const bool has_descriptor =
+        header.type == Type::map || (header.flags & protocol::kHasDescriptor) != 0;
     if (has_descriptor && header.status == 0 && !descriptors_.empty()) {
       reply.descriptor = std::move(descriptors_.front());
       descriptors_.pop_front();

@@ -24,7 +24,9 @@ std::vector<std::string> slab_files(pid_t node, std::string_view name) {
     std::error_code closed;
     if (read_symlink(entry, closed).string().find(name) == std::string::npos) continue;
     // One file may have several descriptors.
-    if (struct stat facts{}; stat(entry.path().c_str(), &facts) == 0 && seen.insert(facts.st_ino).second) paths.push_back(entry.path());
+    if (struct stat facts{};
+        stat(entry.path().c_str(), &facts) == 0 && seen.insert(facts.st_ino).second)
+      paths.push_back(entry.path());
   }
   return paths;
 }
@@ -171,7 +173,8 @@ void MadeUpMemory::set_available(std::uint64_t bytes) const {
   std::filesystem::rename(root_ / "next", root_ / "proc/meminfo");
 }
 
-void tamper(pid_t node, const std::function<void(std::span<std::byte>)>& change, std::string_view memfd) {
+void tamper(pid_t node, const std::function<void(std::span<std::byte>)>& change,
+            std::string_view memfd) {
   const std::string path = slab_files(node, memfd).at(0);
   ASSERT_EQ(chmod(path.c_str(), S_IRUSR | S_IWUSR), 0);
   const int fd = open(path.c_str(), O_RDWR | O_CLOEXEC);

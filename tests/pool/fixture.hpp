@@ -73,7 +73,8 @@ class MadeUpMemory {
 };
 
 /// Lets `change` edit the first slab of a node behind its back: the blocks, then their trailers.
-void tamper(pid_t node, const std::function<void(std::span<std::byte>)>& change, std::string_view memfd = "farspan-slab");
+void tamper(pid_t node, const std::function<void(std::span<std::byte>)>& change,
+            std::string_view memfd = "farspan-slab");
 
 /// Runs `body` in a forked child, which is killed with this object. The child calls `say` to send
 /// the parent one byte.

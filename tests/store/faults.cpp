@@ -1,7 +1,8 @@
 // Usage: farspan-store-faults [GETS [SEED]]
 //
-// Threads put, get, pin and remove in stores that are far too small, while nodes are killed, frozen,
-// drained and given regions. Every hit must be, byte for byte, a value that was put under its key.
+// Threads put, get, pin and remove in stores that are far too small, while nodes are killed,
+// frozen, drained and given regions. Every hit must be, byte for byte, a value that was put under
+// its key.
 
 #include <fmt/core.h>
 
@@ -12,8 +13,8 @@
 
 #include "base/units.hpp"
 #include "farspan/farspan.hpp"
-#include "support/etcd.hpp"
 #include "support/cluster.hpp"
+#include "support/etcd.hpp"
 
 namespace farspan::test {
 namespace {
@@ -34,7 +35,8 @@ struct Value {
   Value(std::uint64_t store, std::uint64_t own_key)
       : key(std::to_string(own_key)),
         seed(mix(own_key * 2 + store + 1)),
-        words(own_key < kSmallKeys ? 2 + seed % 100 : 1000 + seed % (own_key % 8 == 0 ? 100'000 : 10'000)) {}
+        words(own_key < kSmallKeys ? 2 + seed % 100
+                                   : 1000 + seed % (own_key % 8 == 0 ? 100'000 : 10'000)) {}
 
   [[nodiscard]] std::uint64_t word(std::uint64_t version, std::size_t index) const {
     return index == 0 ? version : mix(seed ^ mix(version)) + index * seed;
@@ -61,26 +63,33 @@ struct Counts {
 };
 
 void work(Pool pool, std::uint64_t seed, const std::atomic<bool>& is_over, Counts& counts) {
-  std::array stores{pool.store("one", {.label = "holder"}), pool.store("two", {.copies = 2, .label = "holder"})};
+  std::array stores{pool.store("one", {.label = "holder"}),
+                    pool.store("two", {.copies = 2, .label = "holder"})};
   std::mt19937_64 random(seed);
   while (!is_over) {
     const std::size_t which = random() % 2;
     Store& store = stores.at(which);
-    const auto options = [&] { return TransferOptions{.deadline = random() % 64 == 0 ? 200us : 150ms}; };
+    const auto options = [&] {
+      return TransferOptions{.deadline = random() % 64 == 0 ? 200us : 150ms};
+    };
     std::vector<Value> values;
     values.reserve(512);
     std::vector<GetItem> gets;
     while (values.size() < values.capacity()) {
       const bool is_large = random() % 64 == 0;
       const std::uint64_t range = is_large ? kLargeKeys : kSmallKeys;
-      Value& value = values.emplace_back(which, (is_large ? kSmallKeys : 0) + random() % (1 + random() % range));
+      Value& value = values.emplace_back(
+          which, (is_large ? kSmallKeys : 0) + random() % (1 + random() % range));
       auto& words = value.words;
       if (random() % 4 != 0) {
         gets.push_back({value.key, {words}});
         continue;
       }
       value.from += random() % (words.size() - 1);
-      gets.push_back({value.key, {}, {{0, {words.data(), 8}}, {8 * value.from, {&words[value.from], 8 * (words.size() - value.from)}}}});
+      gets.push_back({value.key,
+                      {},
+                      {{0, {words.data(), 8}},
+                       {8 * value.from, {&words[value.from], 8 * (words.size() - value.from)}}}});
     }
     const std::vector<KeyResult> results = store.get(gets, options()).wait();
     std::vector<PutItem> puts;
@@ -90,15 +99,18 @@ void work(Pool pool, std::uint64_t seed, const std::atomic<bool>& is_over, Count
       const bool is_misfit = result.size != 0 && result.size != 8 * value.words.size();
       if (is_misfit || (result.ok() && !value.is_right())) ++counts.wrong;
       if (result.ok()) ++(value.words.size() < 1000 ? counts.hits : counts.large_hits);
-      if (result.error) ++(result.error->code() == ErrorCode::corrupt ? counts.corrupt : counts.failures);
+      if (result.error)
+        ++(result.error->code() == ErrorCode::corrupt ? counts.corrupt : counts.failures);
       if (result.ok() && random() % 32 != 0) continue;
       value.fill(random());
       puts.push_back({value.key, {value.words}});
     }
     counts.gets += values.size();
     const std::vector<std::string_view> some{values[0].key, values[1].key, values[2].key};
-    const Batch other = random() % 2 == 0 ? store.remove(some, options()) : store.pin(some, 300ms, options());
-    for (const KeyResult& result : store.put(puts, options()).wait()) counts.puts += result.status == Status::stored ? 1 : 0;
+    const Batch other =
+        random() % 2 == 0 ? store.remove(some, options()) : store.pin(some, 300ms, options());
+    for (const KeyResult& result : store.put(puts, options()).wait())
+      counts.puts += result.status == Status::stored ? 1 : 0;
   }
 }
 
@@ -114,7 +126,8 @@ int run(std::uint64_t wanted, std::uint64_t seed) {
   std::atomic<bool> is_over = false;
   std::vector<std::thread> threads;
   const bool has_rdma = node_rdma_devices().has_value();
-  for (const Transport transport : {Transport::tcp, Transport::shm, has_rdma ? Transport::rdma : Transport::tcp}) {
+  for (const Transport transport :
+       {Transport::tcp, Transport::shm, has_rdma ? Transport::rdma : Transport::tcp}) {
     Pool pool = connect(cluster.url(), {.transport = transport, .threads = 1});
     threads.emplace_back(work, pool, seed + threads.size(), std::cref(is_over), std::ref(counts));
   }
@@ -149,8 +162,9 @@ int run(std::uint64_t wanted, std::uint64_t seed) {
   fmt::print(
       "{} gets: {} small and {} large hits, {} failed, {} corrupt, {} WRONG; {} values stored\n"
       "{} kills, {} freezes, {} regions, {} drains\n",
-      counts.gets.load(), counts.hits.load(), counts.large_hits.load(), counts.failures.load(), counts.corrupt.load(),
-      counts.wrong.load(), counts.puts.load(), faults[0], faults[1], faults[2], faults[3]);
+      counts.gets.load(), counts.hits.load(), counts.large_hits.load(), counts.failures.load(),
+      counts.corrupt.load(), counts.wrong.load(), counts.puts.load(), faults[0], faults[1],
+      faults[2], faults[3]);
   const bool has_tested = counts.hits > counts.gets / 20 && counts.large_hits > counts.gets / 3000;
   if (!has_tested) fmt::print("too few were hits\n");
   return counts.wrong == 0 && counts.corrupt == 0 && has_tested ? 0 : 1;
@@ -161,7 +175,8 @@ int run(std::uint64_t wanted, std::uint64_t seed) {
 
 int main(int argc, char** argv) {
   try {
-    return farspan::test::run(argc > 1 ? std::stoull(argv[1]) : 10'000'000, argc > 2 ? std::stoull(argv[2]) : 1);
+    return farspan::test::run(argc > 1 ? std::stoull(argv[1]) : 10'000'000,
+                              argc > 2 ? std::stoull(argv[2]) : 1);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "farspan-store-faults: %s\n", error.what());
     return 1;

@@ -20,15 +20,18 @@ class Stores : public EveryTransport {
     return random_bytes(size, std::hash<std::string>()(key));
   }
 
-  static std::vector<KeyResult> put_all(Store& store, const Keys& all, std::size_t size, const TransferOptions& options = {}) {
+  static std::vector<KeyResult> put_all(Store& store, const Keys& all, std::size_t size,
+                                        const TransferOptions& options = {}) {
     std::vector<Bytes> values;
     std::vector<PutItem> items;
-    for (const std::string& key : all) items.push_back({key, {values.emplace_back(value_of(key, size))}});
+    for (const std::string& key : all)
+      items.push_back({key, {values.emplace_back(value_of(key, size))}});
     return store.put(items, options).wait();
   }
 
   /// Checks the bytes of each hit.
-  static std::vector<KeyResult> get_all(Store& store, const Keys& all, std::size_t size, const TransferOptions& options = {}) {
+  static std::vector<KeyResult> get_all(Store& store, const Keys& all, std::size_t size,
+                                        const TransferOptions& options = {}) {
     std::vector<Bytes> values;
     std::vector<GetItem> items;
     for (const std::string& key : all) items.push_back({key, {values.emplace_back(size)}});
@@ -39,11 +42,15 @@ class Stores : public EveryTransport {
   }
 
   static std::size_t count(const std::vector<KeyResult>& results, Status status) {
-    return std::count_if(results.begin(), results.end(), [status](const KeyResult& each) { return each.status == status; });
+    return std::count_if(results.begin(), results.end(),
+                         [status](const KeyResult& each) { return each.status == status; });
   }
-  static std::size_t present(Store& store, const Keys& all) { return count(store.exists(views(all)).wait(), Status::hit); }
+  static std::size_t present(Store& store, const Keys& all) {
+    return count(store.exists(views(all)).wait(), Status::hit);
+  }
 
-  static ::testing::AssertionResult has_failed(const KeyResult& result, ErrorCode code, std::string_view text) {
+  static ::testing::AssertionResult has_failed(const KeyResult& result, ErrorCode code,
+                                               std::string_view text) {
     return throws(code, text, [&] {
       if (result.status == Status::failed) throw Error(result.error.value());
     });

@@ -28,7 +28,9 @@ TEST(ValueSums, AreTheSameInEveryReleaseAndBoundToKeyPutSizeAndPlace) {
 
 TEST(Owners, ShareKeysByWeightAndKeepCopiesInDifferentDomains) {
   protocol::StoreReply reply{{.copies = 2}};
-  for (unsigned i = 0; i < 6; ++i) reply.nodes.push_back({{i, "node" + std::to_string(i)}, i < 3 ? 1U : 3U, std::to_string(i % 2)});
+  for (unsigned i = 0; i < 6; ++i)
+    reply.nodes.push_back(
+        {{i, "node" + std::to_string(i)}, i < 3 ? 1U : 3U, std::to_string(i % 2)});
   const protocol::Owners owners(reply);
   std::array<int, 6> firsts{};
   std::mt19937_64 random(1);
@@ -46,7 +48,9 @@ TEST(EntryIndex, AgreesWithAMapWhileItGrowsAndShrinksAndAWalkMissesNone) {
   const std::uint64_t empty_bytes = index.bytes();
   std::map<std::uint64_t, std::uint64_t> model;
   std::mt19937_64 random(1);
-  const auto digest = [](std::uint64_t key) { return codec::name_entry(0, std::to_string(key)).digest; };
+  const auto digest = [](std::uint64_t key) {
+    return codec::name_entry(0, std::to_string(key)).digest;
+  };
   const auto erase = [&](std::uint64_t key) {
     node::Entry* entry = index.find(1, digest(key));
     ASSERT_EQ(entry != nullptr, model.contains(key));
@@ -57,7 +61,8 @@ TEST(EntryIndex, AgreesWithAMapWhileItGrowsAndShrinksAndAWalkMissesNone) {
     model.erase(key);
   };
   const auto insert = [&](std::uint64_t key) {
-    node::Entry& entry = index.insert(1, {.digest = digest(key), .stamp = key, .size = model[key] = 1 + random() % 200}, nullptr);
+    node::Entry& entry = index.insert(
+        1, {.digest = digest(key), .stamp = key, .size = model[key] = 1 + random() % 200}, nullptr);
     entry.tail()[7 + entry.size] = static_cast<std::byte>(key);
   };
   for (std::uint64_t key = 0; key < 20'000; ++key) insert(key);
@@ -69,7 +74,8 @@ TEST(EntryIndex, AgreesWithAMapWhileItGrowsAndShrinksAndAWalkMissesNone) {
   std::uint64_t next = 1000;
   do {
     cursor = index.walk(cursor, 20, [&](const node::Entry& entry) { met.insert(entry.stamp); });
-    for (int i = 0; i < 100; ++i, ++next) next < 20'000 ? erase(next) : next < 30'000 ? insert(next) : void();
+    for (int i = 0; i < 100; ++i, ++next)
+      next < 20'000 ? erase(next) : next < 30'000 ? insert(next) : void();
   } while (cursor != 0);
   EXPECT_EQ(std::distance(met.begin(), met.lower_bound(1000)), 1000);
   while (const node::Entry* entry = index.coldest()) erase(entry->stamp);
@@ -79,7 +85,8 @@ TEST(EntryIndex, AgreesWithAMapWhileItGrowsAndShrinksAndAWalkMissesNone) {
 
 TEST(Cutter, CopiesOnlyWhereBuffersMeetInsideAChunk) {
   Bytes memory(3_MiB);
-  const std::vector<client::Item> spans{{0, memory.data(), 1_MiB + 5}, {1_MiB + 5, &memory[1_MiB + 5], 2_MiB - 100}};
+  const std::vector<client::Item> spans{{0, memory.data(), 1_MiB + 5},
+                                        {1_MiB + 5, &memory[1_MiB + 5], 2_MiB - 100}};
   std::uint64_t at = 0;
   std::uint64_t copied = 0;
   for (client::Cutter cutter(spans, 3_MiB - 95, true, 1_MiB); !cutter.done();) {
@@ -99,10 +106,14 @@ TEST(ValueRequests, ThatAreMalformedAreRefused) {
   };
   EXPECT_EQ(protocol::parse_put(payload({.stamp = 1, .size = 9, .bytes = 9}, 17)).bytes.size(), 9U);
   EXPECT_ERROR(protocol, "no request", protocol::parse_put(Bytes(63)));
-  EXPECT_ERROR(protocol, "no part", protocol::parse_put(payload({.stamp = 1, .size = 9, .bytes = 9}, 16)));
+  EXPECT_ERROR(protocol, "no part",
+               protocol::parse_put(payload({.stamp = 1, .size = 9, .bytes = 9}, 16)));
   EXPECT_ERROR(protocol, "no part", protocol::parse_put(payload({.size = 9, .bytes = 9}, 17)));
-  EXPECT_ERROR(protocol, "no part", protocol::parse_put(payload({.stamp = 1, .size = 10, .bytes = 9}, 17)));
-  EXPECT_ERROR(protocol, "no part", protocol::parse_put(payload({.stamp = 1, .size = 9, .offset = 16384, .bytes = 9}, 17)));
+  EXPECT_ERROR(protocol, "no part",
+               protocol::parse_put(payload({.stamp = 1, .size = 10, .bytes = 9}, 17)));
+  EXPECT_ERROR(
+      protocol, "no part",
+      protocol::parse_put(payload({.stamp = 1, .size = 9, .offset = 16384, .bytes = 9}, 17)));
   EXPECT_ERROR(protocol, "no part", protocol::parse_put(payload({.stamp = 1, .size = 5_GiB}, 0)));
   EXPECT_ERROR(protocol, "cannot ask", protocol::parse_get(payload({.offset = 1, .bytes = 1}, 0)));
   EXPECT_ERROR(protocol, "cannot ask", protocol::parse_get(payload({.bytes = 2_MiB}, 0)));

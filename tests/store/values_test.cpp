@@ -9,10 +9,12 @@
 namespace farspan::test {
 
 INSTANTIATE_TEST_SUITE_P(, Stores,
-                         ::testing::ValuesIn(node_rdma_devices() ? std::vector{Transport::rdma}
-                                                                 : std::vector{Transport::shm, Transport::tcp}),
+                         ::testing::ValuesIn(node_rdma_devices()
+                                                 ? std::vector{Transport::rdma}
+                                                 : std::vector{Transport::shm, Transport::tcp}),
                          ::testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(, StoresOnTcp, ::testing::Values(Transport::tcp), ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, StoresOnTcp, ::testing::Values(Transport::tcp),
+                         ::testing::PrintToStringParamName());
 
 namespace {
 
@@ -28,7 +30,8 @@ TEST_P(Stores, ValuesOfEverySizeComeBackToAnotherClient) {
   Store store = connect().store("kv");
   Pool pool = connect();
   Store other = pool.store("kv");
-  for (const std::size_t size : {1UL, 2UL, 4095UL, 8_KiB, 8_KiB + 1, 16_KiB, 16_KiB + 1, 64_KiB, 256_KiB - 1, 256_KiB + 1, 1_MiB, 5_MiB + 77}) {
+  for (const std::size_t size : {1UL, 2UL, 4095UL, 8_KiB, 8_KiB + 1, 16_KiB, 16_KiB + 1, 64_KiB,
+                                 256_KiB - 1, 256_KiB + 1, 1_MiB, 5_MiB + 77}) {
     const std::string key = "size " + std::to_string(size);
     Bytes got(size);
     EXPECT_FALSE(other.get(key, got));
@@ -56,11 +59,13 @@ TEST_P(Stores, ValuesAreGatheredScatteredAndReadInRanges) {
     ASSERT_EQ(store.put({&put, 1}).wait()[0].status, Status::stored);
 
     Bytes whole(value.size());
-    const Registration registration = random() % 2 == 0 ? pool.register_buffer(whole) : Registration();
+    const Registration registration =
+        random() % 2 == 0 ? pool.register_buffer(whole) : Registration();
     std::vector<GetItem> gets{{key, split_at_random(whole, random)}, {key}};
     std::vector<Bytes> parts(1 + random() % 6);
     for (Bytes& part : parts) {
-      const std::size_t offset = random() % value.size() / (random() % 2 == 0 ? 16_KiB : 1) * (random() % 2 == 0 ? 1 : 16_KiB) % value.size();
+      const std::size_t offset = random() % value.size() / (random() % 2 == 0 ? 16_KiB : 1) *
+                                 (random() % 2 == 0 ? 1 : 16_KiB) % value.size();
       part.resize(1 + random() % (value.size() - offset));
       gets[1].ranges.push_back({offset, part});
     }
@@ -95,7 +100,8 @@ TEST_P(StoresOnTcp, OfPutsThatRaceOneWinsWhole) {
     ASSERT_EQ(count(results, Status::hit), 2U);
     Bytes got(3_MiB);
     ASSERT_TRUE(store.get(key, got));
-    for (std::size_t i = 0; i < values.size(); ++i) EXPECT_EQ(got == values.at(i), results[i].status == Status::stored);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      EXPECT_EQ(got == values.at(i), results[i].status == Status::stored);
   }
 }
 
@@ -121,8 +127,13 @@ TEST_P(Stores, BadInputFailsItsKeyAloneByName) {
   const Bytes value = random_bytes(100_KiB, 1);
   const Bytes large(9_MiB);
   const std::string long_key(kMaxKeyBytes + 1, 'x');
-  const std::vector<PutItem> puts{{"", {value}}, {long_key, {value}}, {"empty"}, {"huge", {{value.data(), kMaxValueBytes + 1}}},
-                                  {"null", {{nullptr, 5}}}, {"large", {large}}, {"good", {value}}};
+  const std::vector<PutItem> puts{{"", {value}},
+                                  {long_key, {value}},
+                                  {"empty"},
+                                  {"huge", {{value.data(), kMaxValueBytes + 1}}},
+                                  {"null", {{nullptr, 5}}},
+                                  {"large", {large}},
+                                  {"good", {value}}};
   const std::vector<KeyResult> put = store.put(puts).wait();
   EXPECT_TRUE(has_failed(put[0], ErrorCode::invalid_argument, "this one has 0"));
   EXPECT_TRUE(has_failed(put[1], ErrorCode::invalid_argument, "this one has 1025"));
@@ -133,10 +144,15 @@ TEST_P(Stores, BadInputFailsItsKeyAloneByName) {
   EXPECT_EQ(put[6].status, Status::stored);
 
   Bytes less(100_KiB - 1), more(100_KiB + 1), right(100_KiB), two(2);
-  const std::vector<GetItem> gets{{"good", {less}}, {"good", {more}}, {"good", {}, {{100_KiB - 1, two}}},
-                                  {"good", {}, {{1_GiB, two}}}, {"good", {right}, {{0, two}}}, {"good", {right}}};
+  const std::vector<GetItem> gets{{"good", {less}},
+                                  {"good", {more}},
+                                  {"good", {}, {{100_KiB - 1, two}}},
+                                  {"good", {}, {{1_GiB, two}}},
+                                  {"good", {right}, {{0, two}}},
+                                  {"good", {right}}};
   const std::vector<KeyResult> got = store.get(gets).wait();
-  EXPECT_TRUE(has_failed(got[0], ErrorCode::invalid_argument, "has 102400 bytes, and the buffer 102399"));
+  EXPECT_TRUE(
+      has_failed(got[0], ErrorCode::invalid_argument, "has 102400 bytes, and the buffer 102399"));
   EXPECT_TRUE(has_failed(got[1], ErrorCode::invalid_argument, "the buffer 102401"));
   EXPECT_EQ(got[1].size, 100_KiB);
   EXPECT_TRUE(has_failed(got[2], ErrorCode::out_of_range, "a range ends at 102401"));
@@ -150,7 +166,8 @@ TEST_P(Stores, BadInputFailsItsKeyAloneByName) {
 TEST_P(StoresOnTcp, AStoreRefusesOtherOptionsAndIsApartFromOthers) {
   Pool pool = connect();
   Store store = pool.store("kv", {.fingerprint = "fp16", .copies = 2});
-  EXPECT_ERROR(invalid_argument, R"("fp16", and not "bf16")", pool.store("kv", {.fingerprint = "bf16"}));
+  EXPECT_ERROR(invalid_argument, R"("fp16", and not "bf16")",
+               pool.store("kv", {.fingerprint = "bf16"}));
   EXPECT_ERROR(invalid_argument, "fingerprint", pool.store("kv"));
   EXPECT_ERROR(invalid_argument, "copies = 2, and not 1", pool.store("kv", {"fp16", 1}));
   EXPECT_ERROR(invalid_argument, "label", pool.store("kv", {"fp16", {}, "a"}));
@@ -176,7 +193,8 @@ TEST_P(StoresOnTcp, RemovingAStoreFreesItsMemoryAndFailsItsHandles) {
   put_all(kept, keys("small", 5000), 10);
   pool.remove_store("kv");
   EXPECT_ERROR(lost, "removed", own.size_of("large0"));
-  EXPECT_TRUE(eventually([&] { return throws(ErrorCode::lost, "removed", [&] { (void)other.size_of("large0"); }); }));
+  EXPECT_TRUE(eventually(
+      [&] { return throws(ErrorCode::lost, "removed", [&] { (void)other.size_of("large0"); }); }));
   EXPECT_TRUE(eventually([&] { return pool.status().nodes[0].store_keys == 5000; }));
   EXPECT_EQ(slab_memory(cluster->node(0).pid(), kStoreMemfd), 0U);
   EXPECT_EQ(count(get_all(kept, keys("small", 5000), 10), Status::hit), 5000U);
@@ -196,7 +214,8 @@ TEST_P(Stores, TheRightBytesOrAnError_ADamagedOrMisplacedValueIsDropped) {
   };
   tamper(cluster->node(0).pid(), change, kStoreMemfd);
   const std::vector<KeyResult> results = get_all(store, all, 64_KiB);
-  for (int i = 0; i < 3; ++i) EXPECT_TRUE(has_failed(results[i], ErrorCode::corrupt, cluster->address(0)));
+  for (int i = 0; i < 3; ++i)
+    EXPECT_TRUE(has_failed(results[i], ErrorCode::corrupt, cluster->address(0)));
   EXPECT_EQ(results[3].status, Status::hit);
   EXPECT_EQ(count(put_all(store, all, 64_KiB), Status::stored), 3U);
   EXPECT_TRUE(eventually([&] { return pool.status().nodes[0].corrupt_reads == 3; }));
@@ -223,7 +242,9 @@ TEST_P(StoresOnTcp, AValueLargerThanAnyNodeIsSeenWholeOrNotAtAll) {
 
   // This leaves room for the head, and for the last segment.
   std::vector<Region> regions;
-  for (std::size_t i = 0; i < 4; ++i) regions.push_back(pool.create_scratch(120_MiB, {.label = cluster->address(i)}));
+  regions.reserve(4);
+  for (std::size_t i = 0; i < 4; ++i)
+    regions.push_back(pool.create_scratch(120_MiB, {.label = cluster->address(i)}));
   EXPECT_FALSE(store.size_of("k"));
   EXPECT_ERROR(no_space, "too little", store.put("k", value));
   regions.clear();
@@ -231,7 +252,8 @@ TEST_P(StoresOnTcp, AValueLargerThanAnyNodeIsSeenWholeOrNotAtAll) {
   store.remove(views({"k"})).wait();
   EXPECT_TRUE(eventually([&] {
     const auto nodes = pool.status().nodes;
-    return std::all_of(nodes.begin(), nodes.end(), [](const NodeInfo& node) { return node.store_keys == 0; });
+    return std::all_of(nodes.begin(), nodes.end(),
+                       [](const NodeInfo& node) { return node.store_keys == 0; });
   }));
 }
 

@@ -21,19 +21,22 @@ std::string_view verb_for(const Task& task) {
 
 }  // namespace
 
-Store::Store(std::shared_ptr<Pool> own_pool, const protocol::StoreRequest& request, Deadline deadline)
+Store::Store(std::shared_ptr<Pool> own_pool, const protocol::StoreRequest& request,
+             Deadline deadline)
     : pool(std::move(own_pool)), directory(std::make_shared<Directory>(*pool, request, deadline)) {
   pool->reviser().add(std::weak_ptr(directory));
 }
 
 bool Store::is_inherited() const { return pool->is_inherited(); }
 
-Batch::Batch(std::shared_ptr<Directory> directory, const Task& pattern, Terms terms, std::size_t keys)
+Batch::Batch(std::shared_ptr<Directory> directory, const Task& pattern, Terms terms,
+             std::size_t keys)
     : directory_(std::move(directory)),
       roll_(directory_->roll()),
       pattern_(pattern),
       terms_(std::move(terms)),
-      home_((terms_.in_background ? directory_->pool().next_lane() : directory_->pool().home_lane()).index()) {
+      home_((terms_.in_background ? directory_->pool().next_lane() : directory_->pool().home_lane())
+                .index()) {
   pattern_.request.store = directory_->record().id;
   // Odd, so that no key's is 0.
   if (pattern_.kind == Task::Kind::put) pattern_.request.stamp = random_id() | 1U;
@@ -66,7 +69,8 @@ void Batch::add(std::string_view key, std::span<const Item> spans, bool are_whol
 void Batch::check(std::string_view key, std::span<const Item> spans, bool are_whole) {
   if (!roll_) fail(ErrorCode::lost, "the store has been removed");
   if (key.empty() || key.size() > kMaxKeyBytes)
-    fail(ErrorCode::invalid_argument, "a key has from 1 to {} bytes, and this one has {}", kMaxKeyBytes, key.size());
+    fail(ErrorCode::invalid_argument, "a key has from 1 to {} bytes, and this one has {}",
+         kMaxKeyBytes, key.size());
   if (pattern_.kind == Task::Kind::ask) return;
   for (const Item& span : spans) {
     if (span.offset > kMaxValueBytes || span.size > kMaxValueBytes - span.offset) {
@@ -76,8 +80,10 @@ void Batch::check(std::string_view key, std::span<const Item> spans, bool are_wh
     }
     if (span.size == 0) continue;
     if (span.data == nullptr) fail(ErrorCode::invalid_argument, "a buffer is null");
-    const bool is_checked = span.data >= checked_.data() && span.data + span.size <= checked_.data() + checked_.size();
-    if (terms_.backend != nullptr && !is_checked) checked_ = terms_.backend->check({span.data, span.size});
+    const bool is_checked =
+        span.data >= checked_.data() && span.data + span.size <= checked_.data() + checked_.size();
+    if (terms_.backend != nullptr && !is_checked)
+      checked_ = terms_.backend->check({span.data, span.size});
   }
   if (std::none_of(spans.begin(), spans.end(), [](const Item& span) { return span.size != 0; }))
     fail(ErrorCode::invalid_argument, "its buffers are empty, and a value has at least 1 byte");
@@ -93,8 +99,9 @@ void Batch::refuse(std::string_view key, const Error& cause) {
 
 void Batch::fail_key(std::size_t item, const Error& cause) {
   results_[item].status = KeyResult::Status::failed;
-  results_[item].error = make_error(cause.code(), "cannot {} key {} of {}: {}", verb_for(pattern_), quote(text_of(item)),
-                                    protocol::describe_store(directory_->record().name), cause.what());
+  results_[item].error = make_error(
+      cause.code(), "cannot {} key {} of {}: {}", verb_for(pattern_), quote(text_of(item)),
+      protocol::describe_store(directory_->record().name), cause.what());
 }
 
 Lane& Batch::lane(std::size_t shift) const {
@@ -122,7 +129,8 @@ bool Batch::is_queue_done() const {
 Task Batch::task(std::size_t item) const {
   const Key& key = keys_[item];
   const codec::EntryName name = codec::name_entry(pattern_.request.store, text_of(item));
-  Task task{pattern_.kind, pattern_.request, std::span(spans_).subspan(key.first_span, key.span_count)};
+  Task task{pattern_.kind, pattern_.request,
+            std::span(spans_).subspan(key.first_span, key.span_count)};
   task.request.digest = name.digest;
   task.request.seed = name.seed;
   task.request.size = key.size;
@@ -132,7 +140,8 @@ Task Batch::task(std::size_t item) const {
 
 void Batch::settle(std::size_t item, const Verdict& verdict) {
   KeyResult& result = results_[item];
-  const bool is_misfit = verdict.error && (verdict.error->code() == ErrorCode::invalid_argument || verdict.error->code() == ErrorCode::out_of_range);
+  const bool is_misfit = verdict.error && (verdict.error->code() == ErrorCode::invalid_argument ||
+                                           verdict.error->code() == ErrorCode::out_of_range);
   if (!verdict.error || is_misfit) result.size = verdict.facts.size;
   if (verdict.error) return fail_key(item, *verdict.error);
   if (!verdict.facts.is_there()) return;
@@ -175,7 +184,8 @@ void Batch::cancel() {
   is_cancelled_ = true;
   for (std::size_t index = 0; index < shifts_.size(); ++index) {
     lane(index).loop().post([self = shared_from_this(), index] {
-      if (Shift* shift = self->shift(index)) shift->stop({ErrorCode::cancelled, "it was cancelled"});
+      if (Shift* shift = self->shift(index))
+        shift->stop({ErrorCode::cancelled, "it was cancelled"});
     });
   }
   wait_until();

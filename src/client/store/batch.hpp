@@ -9,7 +9,8 @@ namespace farspan::client {
 class Shift;
 
 /// One kind of request for many keys. A small one is a single Shift on the calling thread's lane,
-/// and a large one has several. The pool must outlive it until it is done. Thread-safe once started.
+/// and a large one has several. The pool must outlive it until it is done. Thread-safe once
+/// started.
 class Batch : public std::enable_shared_from_this<Batch> {
  public:
   /// `pattern` has the kind, and the query and pin if it asks.
@@ -59,7 +60,9 @@ class Batch : public std::enable_shared_from_this<Batch> {
   [[nodiscard]] std::string_view text_of(std::size_t item) const {
     return std::string_view(text_).substr(keys_[item].text_at, keys_[item].text_size);
   }
-  [[nodiscard]] std::uint64_t stamp_of(std::size_t item) const { return pattern_.request.stamp + 2 * item; }
+  [[nodiscard]] std::uint64_t stamp_of(std::size_t item) const {
+    return pattern_.request.stamp + 2 * item;
+  }
   void check(std::string_view key, std::span<const Item> spans, bool are_whole);
   void fail_key(std::size_t item, const Error& cause);
   [[nodiscard]] Lane& lane(std::size_t shift) const;
@@ -85,7 +88,8 @@ class Batch : public std::enable_shared_from_this<Batch> {
   std::atomic<bool> done_{false};
   std::mutex mutex_;
   std::condition_variable finished_;
-  std::vector<std::pair<std::shared_ptr<Mailbox>, std::uint64_t>> listeners_;  // Guarded by `mutex_`.
+  std::vector<std::pair<std::shared_ptr<Mailbox>, std::uint64_t>>
+      listeners_;  // Guarded by `mutex_`.
 };
 
 /// An open store.

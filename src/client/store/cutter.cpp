@@ -37,13 +37,15 @@ Cut Cutter::next() {
     return cut;
   }
   // Spans that follow closely share it.
-  std::uint64_t limit = std::uint64_t{cut.offset} + (is_on_host_ ? protocol::kMaxPutBytes : most_bytes_);
+  std::uint64_t limit =
+      std::uint64_t{cut.offset} + (is_on_host_ ? protocol::kMaxPutBytes : most_bytes_);
   while (!done()) {
     const Item& span = rest_.front();
     const std::uint64_t from = span.offset + taken_;
     if (from < at || from >= std::min(limit, round_up(at + 1, kChunkBytes) + kChunkBytes)) break;
     const std::uint64_t border = round_up(from, kChunkBytes);
-    if (border != cut.offset && direct_bytes(border) >= kLeastDirectBytes) limit = std::min(limit, border);
+    if (border != cut.offset && direct_bytes(border) >= kLeastDirectBytes)
+      limit = std::min(limit, border);
     if (from == limit) break;
     at = std::min(limit, span.end());
     cut.pieces.push_back({from, span.data + taken_, at - from});

@@ -21,7 +21,8 @@ constexpr std::size_t kWindowStepBytes = 32_KiB;
 
 class GetPart final : public Part {
  public:
-  GetPart(Shift& shift, Visit& visit, Cut cut, std::byte* staging) : Part(shift, visit, std::move(cut), staging) {
+  GetPart(Shift& shift, Visit& visit, Cut cut, std::byte* staging)
+      : Part(shift, visit, std::move(cut), staging) {
     header.type = protocol::Type::value_get;
     request_.seed = 0;
     if (!std::exchange(visit.has_begun, true)) request_.flags |= ValueRequest::kCounts;
@@ -33,7 +34,8 @@ class GetPart final : public Part {
       request_.flags |= ValueRequest::kLocate;
     }
     payload[0] = std::as_bytes(std::span(&request_, 1));
-    landing = {std::as_writable_bytes(std::span(&head_, 1)).first(sizeof(ValueFacts) + request_.sum_bytes()),
+    landing = {std::as_writable_bytes(std::span(&head_, 1))
+                   .first(sizeof(ValueFacts) + request_.sum_bytes()),
                {bytes().data(), bytes().size()}};
   }
 
@@ -45,7 +47,8 @@ class GetPart final : public Part {
    public:
     Read(GetPart& part, protocol::RdmaRange range, std::span<std::byte> to)
         : part_(part), grant_(protocol::RdmaGrant{.blocks = std::move(range)}) {
-      header = {.type = protocol::Type::read, .blocks = static_cast<std::uint16_t>(divide_up(to.size(), codec::kBlockBytes))};
+      header = {.type = protocol::Type::read,
+                .blocks = static_cast<std::uint16_t>(divide_up(to.size(), codec::kBlockBytes))};
       exact_bytes = to.size();
       landing[1] = to;
       grant = &grant_;
@@ -69,15 +72,19 @@ class GetPart final : public Part {
 
   /// The bytes of the cut that the entry has.
   [[nodiscard]] std::size_t real_bytes() const {
-    return std::min<std::uint64_t>(cut_.bytes, head_.facts.size - std::min<std::uint64_t>(head_.facts.size, cut_.offset));
+    return std::min<std::uint64_t>(
+        cut_.bytes, head_.facts.size - std::min<std::uint64_t>(head_.facts.size, cut_.offset));
   }
 
   void verify_up_to(std::size_t landed) {
-    const std::size_t end = landed >= real_bytes() ? real_bytes() : landed - landed % codec::kChunkBytes;
+    const std::size_t end =
+        landed >= real_bytes() ? real_bytes() : landed - landed % codec::kChunkBytes;
     if (end <= verified_ || !is_intact_) return;
-    const auto* sums = reinterpret_cast<const std::byte*>(&head_.sums.at(verified_ / codec::kChunkBytes));
-    is_intact_ = codec::ValueSums(visit_.task.request.seed, head_.facts.stamp, head_.facts.size)
-                     .match(cut_.offset + verified_, {bytes().data() + verified_, end - verified_}, sums);
+    const auto* sums =
+        reinterpret_cast<const std::byte*>(&head_.sums.at(verified_ / codec::kChunkBytes));
+    is_intact_ =
+        codec::ValueSums(visit_.task.request.seed, head_.facts.stamp, head_.facts.size)
+            .match(cut_.offset + verified_, {bytes().data() + verified_, end - verified_}, sums);
     verified_ = end;
   }
 
@@ -130,7 +137,8 @@ class GetPart final : public Part {
     while (!locations.empty()) {
       protocol::ValueLocation at;
       take(locations, &at, sizeof at);
-      if (at.bytes == 0 || at.bytes > real_bytes() - done || at.keys > protocol::kMaxRdmaNics) refuse_reply();
+      if (at.bytes == 0 || at.bytes > real_bytes() - done || at.keys > protocol::kMaxRdmaNics)
+        refuse_reply();
       if (keeper_.peer.transport() != Transport::shm) {
         protocol::RdmaRange range{at.address, std::vector<std::uint32_t>(at.keys)};
         take(locations, range.keys.data(), at.keys * sizeof(std::uint32_t));
@@ -138,7 +146,8 @@ class GetPart final : public Part {
         done += at.bytes;
         continue;
       }
-      if (!window_ || at.address > window_->size() || at.bytes > window_->size() - at.address) refuse_reply();
+      if (!window_ || at.address > window_->size() || at.bytes > window_->size() - at.address)
+        refuse_reply();
       for (std::size_t within = 0; within < at.bytes; within += kWindowStepBytes) {
         const std::size_t size = std::min(kWindowStepBytes, at.bytes - within);
         std::memcpy(bytes().data() + done, window_->data() + at.address + within, size);
@@ -187,7 +196,8 @@ class GetPart final : public Part {
   }
 
   void on_landed() {
-    const std::uint64_t end = cut_.direct != nullptr ? cut_.offset + cut_.bytes : cut_.pieces.back().end();
+    const std::uint64_t end =
+        cut_.direct != nullptr ? cut_.offset + cut_.bytes : cut_.pieces.back().end();
     const std::uint64_t size = visit_.task.request.size;
     if (end > head_.facts.size || (size != 0 && size != head_.facts.size)) return on_absent();
     verify_up_to(cut_.bytes);
@@ -202,7 +212,9 @@ class GetPart final : public Part {
   void ask_again() {
     if (request_.flags == ValueRequest::kCarefully) {
       visit_.verdict.facts = head_.facts;
-      return on_failure(make_error(ErrorCode::corrupt, "its bytes on node {} do not match their checksum", keeper_.peer.name()));
+      return on_failure(make_error(ErrorCode::corrupt,
+                                   "its bytes on node {} do not match their checksum",
+                                   keeper_.peer.name()));
     }
     request_.flags = ValueRequest::kCarefully;
     submit();

@@ -8,7 +8,8 @@ namespace {
 
 class PutPart final : public Part {
  public:
-  PutPart(Shift& shift, Visit& visit, Cut cut, std::byte* staging) : Part(shift, visit, std::move(cut), staging) {
+  PutPart(Shift& shift, Visit& visit, Cut cut, std::byte* staging)
+      : Part(shift, visit, std::move(cut), staging) {
     header.type = protocol::Type::value_put;
     exact_bytes = cut_.bytes;
     std::memcpy(lead_.data(), &request_, sizeof request_);
@@ -18,7 +19,8 @@ class PutPart final : public Part {
   }
 
   void start() override {
-    shift_.is_on_host() || cut_.bytes == 0 ? submit() : copy_with_device(device::Direction::to_host);
+    shift_.is_on_host() || cut_.bytes == 0 ? submit()
+                                           : copy_with_device(device::Direction::to_host);
   }
 
  private:
@@ -28,13 +30,15 @@ class PutPart final : public Part {
   void prepare() override {
     if (std::exchange(is_prepared_, true)) return;
     if (shift_.is_on_host()) copy_on_host(device::Direction::to_host);
-    codec::ValueSums(request_.seed, request_.stamp, request_.size).compute(cut_.offset, bytes(), lead_.data() + sizeof request_);
+    codec::ValueSums(request_.seed, request_.stamp, request_.size)
+        .compute(cut_.offset, bytes(), lead_.data() + sizeof request_);
   }
 
   void on_reply(transport::Reply& reply) override {
     protocol::ValueFacts facts;
     if (reply.payload.size() != sizeof facts) {
-      return on_failure(make_error(ErrorCode::protocol, "node {} gave no answer to a put", keeper_.peer.name()));
+      return on_failure(
+          make_error(ErrorCode::protocol, "node {} gave no answer to a put", keeper_.peer.name()));
     }
     std::memcpy(&facts, reply.payload.data(), sizeof facts);
     keeper_.peer.bytes_written.add(cut_.bytes);
@@ -46,7 +50,9 @@ class PutPart final : public Part {
   }
 
   /// The request and its sums.
-  std::array<std::byte, sizeof request_ + codec::chunks_in(protocol::kMaxPutBytes) * sizeof(std::uint64_t)> lead_;
+  std::array<std::byte,
+             sizeof request_ + codec::chunks_in(protocol::kMaxPutBytes) * sizeof(std::uint64_t)>
+      lead_;
   bool is_prepared_ = false;
 };
 

@@ -202,7 +202,7 @@ void get(Shift& shift, const Task& task, Then then) {
 }
 
 /// The head comes last, so the value is seen only once all its segments are there.
-void put_split(Shift& shift, const Task& task, Then then) {
+void put_split(Shift& shift, const Task& task, const Then& then) {
   const ValueFacts own{task.request.stamp, task.request.size};
   const auto settle = [&shift, task, own, then](Verdict& verdict) {
     if (!verdict.error && verdict.facts.stamp == own.stamp) return then(verdict);
@@ -234,7 +234,7 @@ void start_quest(Shift& shift, std::size_t item) {
   Then then = [&batch, item](Verdict& verdict) { batch.settle(item, verdict); };
   if (task.kind == Task::Kind::ask) return ask(shift, task, std::move(then));
   if (task.kind == Task::Kind::get) return get(shift, task, std::move(then));
-  task.request.size > protocol::kMaxEntryBytes ? put_split(shift, task, std::move(then))
+  task.request.size > protocol::kMaxEntryBytes ? put_split(shift, task, then)
                                                : everywhere(shift, task, std::move(then));
 }
 

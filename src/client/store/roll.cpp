@@ -7,8 +7,10 @@
 namespace farspan::client {
 namespace {
 
-protocol::StoreReply ask_about(Pool& pool, const protocol::StoreRequest& request, Deadline deadline) {
-  return protocol::decode<protocol::StoreReply>(pool.session().call(protocol::Type::store_open, request, deadline));
+protocol::StoreReply ask_about(Pool& pool, const protocol::StoreRequest& request,
+                               Deadline deadline) {
+  return protocol::decode<protocol::StoreReply>(
+      pool.session().call(protocol::Type::store_open, request, deadline));
 }
 
 }  // namespace
@@ -20,7 +22,8 @@ Roll::Roll(Pool& pool, const protocol::StoreReply& reply, const Roll* earlier) :
   for (const protocol::StoreNode& each : reply.nodes) {
     Peer& peer = pool.peer(each.node, true);
     const auto& same = known[each.node.id];
-    keepers_.push_back(same && &same->peer == &peer ? same : std::make_shared<Keeper>(each.node.id, peer));
+    keepers_.push_back(same && &same->peer == &peer ? same
+                                                    : std::make_shared<Keeper>(each.node.id, peer));
     is_leaving_.push_back(each.is_leaving);
     has_leavers_ |= each.is_leaving;
   }
@@ -28,7 +31,8 @@ Roll::Roll(Pool& pool, const protocol::StoreReply& reply, const Roll* earlier) :
 
 Keepers Roll::owners(std::uint64_t route) const {
   Keepers found;
-  for (const std::uint32_t place : owners_.now(route)) found.nodes.at(found.count++) = keepers_[place].get();
+  for (const std::uint32_t place : owners_.now(route))
+    found.nodes.at(found.count++) = keepers_[place].get();
   return found;
 }
 
@@ -39,7 +43,8 @@ Keepers Roll::holders(std::uint64_t route) const {
     if (is_leaving_[place]) found.nodes.at(found.count++) = keepers_[place].get();
   }
   found.leaving = found.count;
-  for (const std::uint32_t place : owners_.now(route)) found.nodes.at(found.count++) = keepers_[place].get();
+  for (const std::uint32_t place : owners_.now(route))
+    found.nodes.at(found.count++) = keepers_[place].get();
   return found;
 }
 
@@ -62,7 +67,8 @@ bool Directory::revise() {
   std::shared_ptr<const Roll> known = roll();
   if (!known) return true;
   try {
-    known = std::make_shared<Roll>(pool_, ask_about(pool_, {record_}, Clock::now() + 2s), known.get());
+    known =
+        std::make_shared<Roll>(pool_, ask_about(pool_, {record_}, Clock::now() + 2s), known.get());
   } catch (const std::exception&) {
     const Error error = current_error();
     log::debug("cannot look at {}: {}", protocol::describe_store(record_.name), error.what());

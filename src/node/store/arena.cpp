@@ -64,7 +64,8 @@ void Arena::take(Body& body, Stretches& stretches, std::uint32_t offset, std::ui
     auto best = holes_by_size_.lower_bound({left, 0});
     if (best == holes_by_size_.end()) --best;
     const auto [size, address] = *best;
-    const Stretch stretch{address, offset, static_cast<std::uint32_t>(std::min<std::uint64_t>(size, left))};
+    const Stretch stretch{address, offset,
+                          static_cast<std::uint32_t>(std::min<std::uint64_t>(size, left))};
     remove_hole(holes_.find(address));
     if (size > left) add_hole(address + left, size - left);
     stretches.insert(first_beyond(stretches, offset), stretch);
@@ -84,7 +85,8 @@ void Arena::give_back(const Stretch& stretch) {
   if (shelf.state != Shelf::State::open) return;
   if (const auto after = holes_.find(end); after != holes_.end() && end % shelf_bytes_ != 0)
     end += remove_hole(after);
-  if (auto before = holes_.lower_bound(first); before != holes_.begin() && first % shelf_bytes_ != 0) {
+  if (auto before = holes_.lower_bound(first);
+      before != holes_.begin() && first % shelf_bytes_ != 0) {
     --before;
     if (before->first + before->second == first) first -= remove_hole(before);
   }

@@ -17,7 +17,9 @@ class Cells {
   [[nodiscard]] std::size_t size() const { return size_; }
   /// The memory that it takes, and what one more cell would add.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
-  [[nodiscard]] std::size_t growth() const { return std::max(bytes_for(size_ + 1), bytes_) - bytes_; }
+  [[nodiscard]] std::size_t growth() const {
+    return std::max(bytes_for(size_ + 1), bytes_) - bytes_;
+  }
 
   [[nodiscard]] std::byte* operator[](std::size_t index) const {
     return sheets_[index / per_sheet_].data() + index % per_sheet_ * cell_bytes_;

@@ -17,13 +17,16 @@ std::size_t cell_bytes_for(std::uint64_t size) {
 }
 
 /// Never 0.
-std::uint32_t ghost_of(codec::KeyDigest digest) { return static_cast<std::uint32_t>(digest.rest >> 32U) | 1U; }
+std::uint32_t ghost_of(codec::KeyDigest digest) {
+  return static_cast<std::uint32_t>(digest.rest >> 32U) | 1U;
+}
 
 }  // namespace
 
 EntryIndex::EntryIndex() {
   // Steps of 16 bytes, and then of a 32nd to a 16th.
-  for (std::size_t bytes = cell_bytes_for(0);; bytes += std::max<std::size_t>(16, std::bit_floor(bytes) / 16)) {
+  for (std::size_t bytes = cell_bytes_for(0);;
+       bytes += std::max<std::size_t>(16, std::bit_floor(bytes) / 16)) {
     classes_.emplace_back(bytes);
     if (bytes >= cell_bytes_for(kMaxSmallBytes)) break;
   }
@@ -49,7 +52,8 @@ EntryIndex::Bucket& EntryIndex::bucket(codec::KeyDigest digest) const {
 
 Entry* EntryIndex::find(std::uint32_t store, codec::KeyDigest digest) const {
   Entry* entry = bucket(digest).first;
-  while (entry != nullptr && (entry->digest != digest || entry->store != store)) entry = entry->next_in_bucket;
+  while (entry != nullptr && (entry->digest != digest || entry->store != store))
+    entry = entry->next_in_bucket;
   return entry;
 }
 

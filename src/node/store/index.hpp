@@ -37,7 +37,9 @@ struct Entry {
   [[nodiscard]] protocol::ValueFacts facts() const { return {stamp, size}; }
   [[nodiscard]] std::byte* tail() { return reinterpret_cast<std::byte*>(this + 1); }
   /// Null if it has none.
-  [[nodiscard]] Body* body() { return has_body(size) ? *reinterpret_cast<Body**>(this + 1) : nullptr; }
+  [[nodiscard]] Body* body() {
+    return has_body(size) ? *reinterpret_cast<Body**>(this + 1) : nullptr;
+  }
 };
 static_assert(sizeof(Entry) == 64);
 
@@ -85,7 +87,8 @@ class EntryIndex {
     const std::size_t mask = std::bit_floor(buckets_.size()) - 1;
     do {
       for (std::size_t index = cursor & mask; index < buckets_.size(); index += mask + 1) {
-        for (Entry* each = at(index).first; each != nullptr; each = each->next_in_bucket) visit(*each);
+        for (Entry* each = at(index).first; each != nullptr; each = each->next_in_bucket)
+          visit(*each);
       }
       // Counting with the highest bit first keeps the place when buckets split or merge.
       std::size_t bit = (mask + 1) / 2;
@@ -107,7 +110,9 @@ class EntryIndex {
     std::uint64_t weight = 0;
   };
 
-  [[nodiscard]] Bucket& at(std::size_t index) const { return *reinterpret_cast<Bucket*>(buckets_[index]); }
+  [[nodiscard]] Bucket& at(std::size_t index) const {
+    return *reinterpret_cast<Bucket*>(buckets_[index]);
+  }
   [[nodiscard]] Bucket& bucket(codec::KeyDigest digest) const;
   [[nodiscard]] Entry*& link_to(const Entry& entry) const;
   void split();
@@ -115,7 +120,9 @@ class EntryIndex {
   [[nodiscard]] std::uint8_t class_for(std::uint64_t size) const;
   [[nodiscard]] std::uint64_t weight(const Entry& entry) const;
   [[nodiscard]] Line& line(Standing standing) { return lines_[static_cast<std::size_t>(standing)]; }
-  [[nodiscard]] const Line& line(Standing standing) const { return lines_[static_cast<std::size_t>(standing)]; }
+  [[nodiscard]] const Line& line(Standing standing) const {
+    return lines_[static_cast<std::size_t>(standing)];
+  }
   void join(Entry& entry, Standing standing);
   void leave(const Entry& entry);
 

@@ -11,8 +11,8 @@ namespace farspan::node {
 /// drained, hands their values to the nodes that take its place.
 class StoreKeeper {
  public:
-  StoreKeeper(std::uint64_t self, StoreTable& table, control::Catalog& catalog, control::Fleet& bulk,
-              Heartbeat& heartbeat)
+  StoreKeeper(std::uint64_t self, StoreTable& table, control::Catalog& catalog,
+              control::Fleet& bulk, Heartbeat& heartbeat)
       : self_(self), table_(table), catalog_(catalog), bulk_(bulk), heartbeat_(heartbeat) {}
 
   void start();

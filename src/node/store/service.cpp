@@ -43,7 +43,8 @@ std::byte* write_head(const Found& found, void* out) {
 }
 
 /// Returns false if the client cannot read there by itself.
-bool send_locations(Connection& connection, const Header& header, const ValueRequest& request, const Found& found) {
+bool send_locations(Connection& connection, const Header& header, const ValueRequest& request,
+                    const Found& found) {
   std::string reply = text_for(found.facts) + found.sums;
   for (const Stretch& stretch : found.stretches) {
     if (connection.is_unix()) {
@@ -53,13 +54,15 @@ bool send_locations(Connection& connection, const Header& header, const ValueReq
     const transport::rdma::Registered* registered = found.shelves->keys(stretch.address);
     if (registered == nullptr) return false;
     const std::vector<std::uint32_t> keys = registered->describe().keys;
-    append(reply, protocol::ValueLocation{reinterpret_cast<std::uintptr_t>(found.shelves->data(stretch.address)),
-                                          stretch.bytes, static_cast<std::uint32_t>(keys.size())});
+    append(reply, protocol::ValueLocation{
+                      reinterpret_cast<std::uintptr_t>(found.shelves->data(stretch.address)),
+                      stretch.bytes, static_cast<std::uint32_t>(keys.size())});
     for (const std::uint32_t key : keys) append(reply, key);
   }
   if (connection.is_unix() && (request.flags & ValueRequest::kWantsWindow) != 0) {
     connection.reply_with_descriptor(flagged(header, protocol::kBrief | protocol::kHasDescriptor),
-                                     transport::bytes_of(reply), {found.shelves, found.shelves->fd()});
+                                     transport::bytes_of(reply),
+                                     {found.shelves, found.shelves->fd()});
   } else {
     connection.reply(flagged(header, protocol::kBrief), transport::bytes_of(reply));
   }
@@ -68,15 +71,18 @@ bool send_locations(Connection& connection, const Header& header, const ValueReq
 
 }  // namespace
 
-void StoreService::on_request(Connection& connection, const Header& request, transport::Bytes payload) {
+void StoreService::on_request(Connection& connection, const Header& request,
+                              transport::Bytes payload) {
   if (request.type == protocol::Type::value_put) return put(connection, request, payload);
   if (request.type == protocol::Type::value_get) return get(connection, request, payload);
   ask(connection, request, payload);
 }
 
 void StoreService::put(Connection& connection, const Header& header, transport::Bytes payload) {
-  if (const auto facts = try_put(payload)) return connection.reply(header, std::as_bytes(std::span(&*facts, 1)));
-  put_later(payload, [answer = defer(connection, header, payload.size())](const ValueFacts* facts, const Error* error) {
+  if (const auto facts = try_put(payload))
+    return connection.reply(header, std::as_bytes(std::span(&*facts, 1)));
+  put_later(payload, [answer = defer(connection, header, payload.size())](const ValueFacts* facts,
+                                                                          const Error* error) {
     facts != nullptr ? answer.reply(text_for(*facts)) : answer.refuse(*error);
   });
 }
@@ -85,7 +91,8 @@ void StoreService::put_later(transport::Bytes payload, const OnPut& done) {
   disk_->submit(
       payload.size(),
       [this, done, copy = std::vector(payload.begin(), payload.end())]() -> SpillDisk::Finish {
-        const ValueFacts facts = table_.put(protocol::parse_put(copy), StoreTable::Wait::for_disk).value();
+        const ValueFacts facts =
+            table_.put(protocol::parse_put(copy), StoreTable::Wait::for_disk).value();
         return [done, facts] { done(&facts, nullptr); };
       },
       [done](const Error& error) { done(nullptr, &error); });
@@ -94,30 +101,38 @@ void StoreService::put_later(transport::Bytes payload, const OnPut& done) {
 void StoreService::get(Connection& connection, const Header& header, transport::Bytes payload) {
   const ValueRequest request = protocol::parse_get(payload);
   Found found = table_.get(request);
-  if (found.sums.empty()) return connection.reply(flagged(header, protocol::kBrief), std::as_bytes(std::span(&found.facts, 1)));
+  if (found.sums.empty())
+    return connection.reply(flagged(header, protocol::kBrief),
+                            std::as_bytes(std::span(&found.facts, 1)));
   if (found.is_spilled()) return get_from_disk(connection, header, request, std::move(found));
 
   // Either way the pages may be reused before they are read. The client then finds a mismatch.
   const bool may_race = found.use && (request.flags & ValueRequest::kCarefully) == 0;
-  if (may_race && (request.flags & ValueRequest::kLocate) != 0 && send_locations(connection, header, request, found)) return;
+  if (may_race && (request.flags & ValueRequest::kLocate) != 0 &&
+      send_locations(connection, header, request, found))
+    return;
   if (may_race && request.offset + request.bytes <= found.facts.size &&
       request.bytes >= kLeastFileBytes * (found.stretches.size() + 1)) {
     std::vector<transport::FileRange> ranges;
-    for (const Stretch& stretch : found.stretches) ranges.push_back({stretch.address, stretch.bytes});
+    for (const Stretch& stretch : found.stretches)
+      ranges.push_back({stretch.address, stretch.bytes});
     write_head(found, connection.reply_room(head_bytes(found)));
-    return connection.reply_from_room(header, head_bytes(found), {found.shelves, found.shelves->fd()}, ranges);
+    return connection.reply_from_room(header, head_bytes(found),
+                                      {found.shelves, found.shelves->fd()}, ranges);
   }
   const std::size_t size = head_bytes(found) + request.bytes;
   table_.copy(found, request, write_head(found, connection.reply_room(size)));
   connection.reply_from_room(header, size);
 }
 
-void StoreService::get_from_disk(Connection& connection, const Header& header, const ValueRequest& request, Found found) {
+void StoreService::get_from_disk(Connection& connection, const Header& header,
+                                 const ValueRequest& request, Found found) {
   const bool brings_back = found.is_missed_in_ram;
   const auto answer = defer(connection, header, request.bytes);
   disk_->submit(
       request.bytes,
-      [this, request, send = answer.reply, found = std::make_shared<Found>(std::move(found))]() -> SpillDisk::Finish {
+      [this, request, send = answer.reply,
+       found = std::make_shared<Found>(std::move(found))]() -> SpillDisk::Finish {
         std::string reply(head_bytes(*found) + request.bytes, '\0');
         table_.copy(*found, request, write_head(*found, reply.data()));
         return [send, reply = std::move(reply)]() mutable { send(std::move(reply)); };
@@ -136,17 +151,23 @@ void StoreService::get_from_disk(Connection& connection, const Header& header, c
 void StoreService::ask(Connection& connection, const Header& header, transport::Bytes payload) {
   const std::size_t count = payload.size() / sizeof(ValueRequest);
   std::vector<ValueRequest> requests(count);
-  std::copy_n(payload.data(), count * sizeof(ValueRequest), reinterpret_cast<std::byte*>(requests.data()));
-  const auto is_unknown = [](const ValueRequest& each) { return each.query > ValueRequest::Query::discard; };
-  if (payload.size() % sizeof(ValueRequest) != 0 || std::any_of(requests.begin(), requests.end(), is_unknown))
+  std::copy_n(payload.data(), count * sizeof(ValueRequest),
+              reinterpret_cast<std::byte*>(requests.data()));
+  const auto is_unknown = [](const ValueRequest& each) {
+    return each.query > ValueRequest::Query::discard;
+  };
+  if (payload.size() % sizeof(ValueRequest) != 0 ||
+      std::any_of(requests.begin(), requests.end(), is_unknown))
     fail(ErrorCode::protocol, "these {} bytes are no queries about values", payload.size());
   std::vector<ValueFacts> answers(count);
   table_.ask(requests, answers.data());
   connection.reply(header, std::as_bytes(std::span(answers)));
 }
 
-Connection::Deferred StoreService::defer(Connection& connection, const Header& header, std::size_t bytes) const {
-  auto answer = connection.defer(header, disk_->is_crowded() ? Connection::kMaxOwedBytes : std::max(bytes, codec::kChunkBytes));
+Connection::Deferred StoreService::defer(Connection& connection, const Header& header,
+                                         std::size_t bytes) const {
+  auto answer = connection.defer(header, disk_->is_crowded() ? Connection::kMaxOwedBytes
+                                                             : std::max(bytes, codec::kChunkBytes));
   answer.refuse = [&name = name_, refuse = answer.refuse](const Error& error) {
     refuse(make_error(error.code(), "node {}: {}", name, error.what()));
   };

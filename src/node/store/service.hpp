@@ -26,13 +26,17 @@ class StoreService {
   void put_later(transport::Bytes payload, const OnPut& done);
 
  private:
-  void put(transport::Connection& connection, const protocol::Header& header, transport::Bytes payload);
-  void get(transport::Connection& connection, const protocol::Header& header, transport::Bytes payload);
+  void put(transport::Connection& connection, const protocol::Header& header,
+           transport::Bytes payload);
+  void get(transport::Connection& connection, const protocol::Header& header,
+           transport::Bytes payload);
   void get_from_disk(transport::Connection& connection, const protocol::Header& header,
                      const protocol::ValueRequest& request, StoreTable::Found found);
-  void ask(transport::Connection& connection, const protocol::Header& header, transport::Bytes payload);
+  void ask(transport::Connection& connection, const protocol::Header& header,
+           transport::Bytes payload);
   [[nodiscard]] transport::Connection::Deferred defer(transport::Connection& connection,
-                                                      const protocol::Header& header, std::size_t bytes) const;
+                                                      const protocol::Header& header,
+                                                      std::size_t bytes) const;
 
   const std::string& name_;
   StoreTable& table_;

@@ -49,7 +49,8 @@ void RamShelves::remove(std::size_t shelf) {
 void RamShelves::sweep() {
   struct stat facts {};
   const std::uint64_t in_use = std::count(is_in_use_.begin(), is_in_use_.end(), 1) * shelf_bytes_;
-  if (fstat(fd(), &facts) != 0 || static_cast<std::uint64_t>(facts.st_blocks) * 512 <= in_use) return;
+  if (fstat(fd(), &facts) != 0 || static_cast<std::uint64_t>(facts.st_blocks) * 512 <= in_use)
+    return;
   for (std::size_t shelf = 0; shelf < is_in_use_.size(); ++shelf) {
     if (is_in_use_[shelf] == 0) punch(shelf);
   }
@@ -72,12 +73,14 @@ void DiskShelves::transfer(const Stretches& stretches, bool writes, const Move& 
     for (std::uint32_t at = 0; at < stretch.bytes; at += kMostBytes) {
       const SpillDisk::Turn queue(disk_);
       const Buffer part(queue->image(), std::min(kMostBytes, stretch.bytes - at));
-      const DiskQueue::Transfers transfers{
-          {{part.data(), stretch.address % shelf_bytes_ + at, round_up(part.size(), codec::kBlockBytes)}}};
+      const DiskQueue::Transfers transfers{{{part.data(), stretch.address % shelf_bytes_ + at,
+                                             round_up(part.size(), codec::kBlockBytes)}}};
       if (writes) move(stretch.offset + at, part);
-      const int failure = writes ? queue->write(file, disk_.is_direct(), transfers) : queue->read(file, transfers);
+      const int failure =
+          writes ? queue->write(file, disk_.is_direct(), transfers) : queue->read(file, transfers);
       if (failure != 0)
-        fail(ErrorCode::unavailable, "{}", disk_.note_problem(writes ? "be written" : "be read", failure));
+        fail(ErrorCode::unavailable, "{}",
+             disk_.note_problem(writes ? "be written" : "be read", failure));
       if (!writes) move(stretch.offset + at, part);
     }
   }

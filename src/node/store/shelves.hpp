@@ -39,8 +39,8 @@ class RamShelves {
   std::vector<char> is_in_use_;
 };
 
-/// The files in which all of a node's stores keep what RAM has no room for. Calls wait for the disk,
-/// and those for different shelves or stretches may run at once.
+/// The files in which all of a node's stores keep what RAM has no room for. Calls wait for the
+/// disk, and those for different shelves or stretches may run at once.
 class DiskShelves {
  public:
   explicit DiskShelves(SpillDisk& disk);
@@ -51,8 +51,12 @@ class DiskShelves {
 
   /// Calls `move(offset, buffer)` to fill or to empty each part. They throw if the disk fails.
   using Move = std::function<void(std::uint32_t offset, Buffer bytes)>;
-  void write(const Stretches& stretches, const Move& fill) const { transfer(stretches, true, fill); }
-  void read(const Stretches& stretches, const Move& empty) const { transfer(stretches, false, empty); }
+  void write(const Stretches& stretches, const Move& fill) const {
+    transfer(stretches, true, fill);
+  }
+  void read(const Stretches& stretches, const Move& empty) const {
+    transfer(stretches, false, empty);
+  }
 
  private:
   void transfer(const Stretches& stretches, bool writes, const Move& move) const;

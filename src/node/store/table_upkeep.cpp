@@ -46,8 +46,10 @@ std::vector<ValueRequest> StoreTable::coldest(std::size_t count) {
   const std::lock_guard lock(mutex_);
   const std::uint32_t now = tick();
   std::vector<ValueRequest> puts;
-  for (const Standing standing : {Standing::spilled, Standing::fresh, Standing::used, Standing::hot, Standing::pinned}) {
-    for (const Entry* entry = index_.oldest(standing); entry != nullptr && puts.size() < count; entry = entry->newer) {
+  for (const Standing standing :
+       {Standing::spilled, Standing::fresh, Standing::used, Standing::hot, Standing::pinned}) {
+    for (const Entry* entry = index_.oldest(standing); entry != nullptr && puts.size() < count;
+         entry = entry->newer) {
       const Duration pin = kTick * (std::max(entry->pinned_until, now) - now);
       puts.push_back({.store = stores_[entry->store]->id,
                       .digest = entry->digest,
@@ -55,7 +57,8 @@ std::vector<ValueRequest> StoreTable::coldest(std::size_t count) {
                       .size = entry->size,
                       .pin_ms = static_cast<std::uint32_t>(pin / 1ms),
                       .flags = ValueRequest::kHandsOver,
-                      .standing = static_cast<std::uint8_t>(standing <= Standing::hot ? standing : Standing::fresh)});
+                      .standing = static_cast<std::uint8_t>(
+                          standing <= Standing::hot ? standing : Standing::fresh)});
     }
   }
   return puts;

@@ -26,8 +26,7 @@ bool is_write(const Exchange& exchange) {
 }
 
 bool can_go_by_rdma(const Exchange& exchange) {
-  if (is_write(exchange))
-    return exchange.header.blocks <= protocol::kMaxPullBlocks;
+  if (is_write(exchange)) return exchange.header.blocks <= protocol::kMaxPullBlocks;
   return exchange.header.type == Type::read && exchange.grant != nullptr &&
          !exchange.grant->is_revoked.load(std::memory_order_relaxed);
 }
@@ -144,7 +143,8 @@ void RdmaLink::submit(Exchange& exchange) {
   const bool writes = is_write(exchange);
   flight.exchange = &exchange;
   flight.kind = writes ? Kind::write : exchange.is_prefetch ? Kind::prefetch : Kind::demand;
-  flight.bytes = exchange.exact_bytes != 0 ? exchange.exact_bytes : exchange.header.blocks * codec::kBlockBytes;
+  flight.bytes = exchange.exact_bytes != 0 ? exchange.exact_bytes
+                                           : exchange.header.blocks * codec::kBlockBytes;
   flight.failures = 0;
   flight.suspect = nullptr;
   flight.move_to(queue(flight.kind));

@@ -222,14 +222,17 @@ void Rail::start_read(Flight& flight) {
                             range.keys[connection_.remote_nic]};
   };
   const bool has_trailers = exchange.exact_bytes == 0;
-  const auto trailers = has_trailers ? at(exchange.grant->trailers, sizeof(codec::Trailer)) : QueuePair::Place();
+  const auto trailers =
+      has_trailers ? at(exchange.grant->trailers, sizeof(codec::Trailer)) : QueuePair::Place();
   const auto blocks = at(exchange.grant->blocks, kBlockBytes);
   flight.is_direct = exchange.memory != nullptr;
   if (has_trailers) flight.head.take(parts_.hub.bounce, exchange.landing[0].size());
   if (!flight.is_direct) flight.body.take(parts_.hub.bounce, flight.bytes);
 
-  if (has_trailers) { pair.read(pair.local(flight.head.data(), flight.head.keys()), trailers,
-            exchange.landing[0].size()); }
+  if (has_trailers) {
+    pair.read(pair.local(flight.head.data(), flight.head.keys()), trailers,
+              exchange.landing[0].size());
+  }
   flight.is_direct
       ? pair.read(pair.local(exchange.landing[1].data(), *exchange.memory), blocks, flight.bytes,
                   exchange.stride)
@@ -251,7 +254,9 @@ void Rail::start_write(Flight& flight) {
   flight.is_direct = !is_inline && exchange.memory != nullptr;
 
   Header header = exchange.header;
-  if (!is_inline) header.type = header.type == protocol::Type::write ? protocol::Type::pull : protocol::Type::value_pull;
+  if (!is_inline)
+    header.type =
+        header.type == protocol::Type::write ? protocol::Type::pull : protocol::Type::value_pull;
   header.tag = static_cast<std::uint32_t>(flight.first_work);
   header.payload_bytes =
       trailers.size() + (is_inline ? blocks.size() : sizeof(protocol::PullSource));

@@ -97,8 +97,8 @@ def _listed(items: Iterable[Any], what: str) -> list[Any]:
 
 
 class Store:
-    """From `Pool.store`. Thread-safe. In a forked child, and after pickling, its first call connects
-    and opens it again, which may take the connection's timeout, and raises if it fails.
+    """From `Pool.store`. Thread-safe. In a forked child, and after pickling, its first call
+    connects and opens it again, which may take the connection's timeout, and raises if it fails.
 
     A key names one value for good. That value is seen whole or not at all, and may be evicted at
     any time unless it is pinned. Of one batch's keys, the earlier ones are evicted later.

@@ -84,10 +84,9 @@ Strides::Walk* Strides::follow(std::span<const Page> pages, Found found) {
   }
   if (best == nullptr) return nullptr;
   const std::int64_t skipped = best_step - best->next;
-  const std::int64_t run = best->next - best->skipped_to;
-  const bool is_dense = 2 * skipped < run;
+  const bool is_dense = 2 * skipped < best->next - best->skipped_to;
   // It may be the next of many runs at a stride, which only their beginnings can show.
-  if (skipped > 2 && !is_dense && best->stride == 1 && run <= kShortRun) return nullptr;
+  if (skipped > 2 && !is_dense && best->stride == 1 && best->next <= kShortRun) return nullptr;
   if (skipped != 0) best->skipped_to = best_step;
   best->next = best->end_of(best_step, pages);
   if (skipped == 0) {

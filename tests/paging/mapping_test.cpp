@@ -128,7 +128,7 @@ TEST_P(PagingOnTcp, RunsWithShortGapsAreFetchedAhead) {
   Pool pool = connect();
   const Region region = numbered(pool, 32_MiB);
   for (const auto& [run, stride] :
-       {std::pair{16U, 20U}, {16, 27}, {16, 32}, {3, 7}, {64, 100}, {100, 140}}) {
+       {std::pair{16U, 20U}, {16, 27}, {16, 32}, {3, 7}, {64, 100}, {100, 140}, {512, 663}}) {
     const Mapping mapping = region.map({.budget = 8_MiB});
     for (std::uint64_t page = 0; page < region.size() / kBlock; ++page) {
       if (page % stride >= run) continue;

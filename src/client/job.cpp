@@ -20,7 +20,7 @@ void Job::begin() {
   const Terms& terms = operation_.terms_;
   const bool is_home = this == &operation_.home_;
   // Nobody is going to help with these.
-  if (!is_home || terms.in_background || terms.mailbox) demand_.emplace(lane_.loop());
+  if (!is_home || terms.in_background || operation_.has_notifier()) demand_.emplace(lane_.loop());
   state_ = State::awaits_turn;
   if (operation_.failed_) return stop();
   try {

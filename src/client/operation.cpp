@@ -7,8 +7,6 @@
 namespace farspan::client {
 namespace {
 
-/// A lane is worth waking for this much.
-constexpr std::uint64_t kBytesPerLane = 2_MiB;
 /// Blocks that are written or decoded are gone through twice, so their segments are kept within the
 /// processor's cache.
 constexpr std::uint32_t kCachedBlocks = 64;
@@ -18,12 +16,12 @@ constexpr std::size_t kReadWindow = 16_MiB;
 constexpr std::size_t kWriteWindow = 8_MiB;
 constexpr std::size_t kDecodeWindow = 4_MiB;
 
+}  // namespace
+
 Lane& choose_lane(Pool& pool, const Terms& terms) {
   if (terms.lane != nullptr) return *terms.lane;
   return terms.in_background ? pool.next_lane() : pool.home_lane();
 }
-
-}  // namespace
 
 void check_queue_wait(const Terms& terms, const ClientSettings& settings, Duration waited) {
   if (terms.deadline.time() || waited < *settings.queue_timeout) return;
@@ -34,7 +32,8 @@ void check_queue_wait(const Terms& terms, const ClientSettings& settings, Durati
 }
 
 Operation::Operation(Region& region, std::span<const Item> items, std::uint64_t bytes, Terms terms)
-    : region_(region),
+    : Completion(std::move(terms.mailbox), terms.tag),
+      region_(region),
       terms_(std::move(terms)),
       bytes_(bytes),
       home_(*this, choose_lane(region.pool(), terms_)) {
@@ -107,7 +106,7 @@ std::string Operation::describe() const {
 
 void Operation::fail(const Error& cause) {
   const std::lock_guard lock(mutex_);
-  if (is_settled_ || error_) return;
+  if (done() || error_) return;
   error_ = make_error(cause.code(), "{}: {}", describe(), cause.what());
   failed_ = true;
   const auto stop = [this](Job& job) {
@@ -121,26 +120,13 @@ void Operation::on_job_ended() {
   if (--running_jobs_ != 0) return;
   times_.finished = Clock::now();
   if (terms_.on_ending) terms_.on_ending();
-  {
-    const std::lock_guard lock(mutex_);
-    is_settled_ = true;
-    if (terms_.writes) {
-      if (error_) region_.writes().note_failure(*error_);
-      region_.writes().note_outcome(items_, ticket_.number, error_.has_value());
-      for (const auto& follower : region_.writes().leave(ticket_)) follower->admit();
-    }
-    // From here on the region may be gone.
-    done_.store(true, std::memory_order_release);
+  std::unique_lock lock(mutex_);
+  if (terms_.writes) {
+    if (error_) region_.writes().note_failure(*error_);
+    region_.writes().note_outcome(items_, ticket_.number, error_.has_value());
+    for (const auto& follower : region_.writes().leave(ticket_)) follower->admit();
   }
-  finished_.notify_all();
-  if (terms_.mailbox) std::exchange(terms_.mailbox, nullptr)->put(terms_.tag);
-  for (const auto& [mailbox, tag] : listeners_) mailbox->put(tag);
-}
-
-void Operation::notify(std::shared_ptr<Mailbox> mailbox, std::uint64_t tag) {
-  const std::lock_guard lock(mutex_);
-  if (is_settled_) return mailbox->put(tag);
-  listeners_.emplace_back(std::move(mailbox), tag);
+  complete(std::move(lock));
 }
 
 std::optional<TransferTimes> Operation::times() const {
@@ -148,14 +134,7 @@ std::optional<TransferTimes> Operation::times() const {
 }
 
 bool Operation::wait_until(Clock::time_point limit) {
-  if (done()) return true;
-  transport::Loop& loop = home_.lane().loop();
-  if (!terms_.in_background) loop.help(done_, limit);
-  if (done()) return true;
-  if (Clock::now() >= limit) return false;
-  const transport::Loop::Demand demand(loop);
-  std::unique_lock lock(mutex_);
-  return finished_.wait_until(lock, limit, [this] { return done(); });
+  return done() || await(home_.lane().loop(), !terms_.in_background, limit);
 }
 
 void Operation::cancel() {

@@ -1,17 +1,17 @@
 #pragma once
 
-#include <condition_variable>
 #include <list>
 
+#include "client/completion.hpp"
 #include "client/gateway.hpp"
 #include "client/job.hpp"
-#include "client/mailbox.hpp"
 #include "client/write_order.hpp"
 #include "device/backend.hpp"
 #include "farspan/transfer.hpp"
 
 namespace farspan::client {
 
+class Pool;
 class Region;
 
 /// How a transfer is to be carried out.
@@ -35,20 +35,25 @@ struct Terms {
   std::function<void()> on_ending{};
 };
 
+/// A lane is worth waking for this much.
+inline constexpr std::uint64_t kBytesPerLane = 2_MiB;
+
+/// Where the work begins.
+[[nodiscard]] Lane& choose_lane(Pool& pool, const Terms& terms);
+
 /// Throws if `terms.after` has been waited for too long.
 void check_queue_wait(const Terms& terms, const ClientSettings& settings, Duration waited);
 
 /// One read, write, gather or scatter. A small one is a single Job on the calling thread's lane; a
 /// large one has a job on several lanes, which share its plan. The region must outlive it until it
 /// is done. Thread-safe.
-class Operation : public std::enable_shared_from_this<Operation> {
+class Operation : public Completion, public std::enable_shared_from_this<Operation> {
  public:
   /// For a write, the items ascend without overlap.
   Operation(Region& region, std::span<const Item> items, std::uint64_t bytes, Terms terms);
 
   void start();
 
-  [[nodiscard]] bool done() const { return done_.load(std::memory_order_acquire); }
   [[nodiscard]] bool has_fixed_deadline() const { return terms_.deadline.time().has_value(); }
   /// For Exchange::patient_since.
   [[nodiscard]] std::optional<Clock::time_point> patient_since() const {
@@ -67,8 +72,6 @@ class Operation : public std::enable_shared_from_this<Operation> {
   void cancel();
   /// Once it is done, throws what it failed with, if anything.
   void check() const;
-  /// Puts `tag` in `mailbox` once it is done.
-  void notify(std::shared_ptr<Mailbox> mailbox, std::uint64_t tag);
   /// Nothing unless it has succeeded.
   [[nodiscard]] std::optional<TransferTimes> times() const;
 
@@ -103,14 +106,9 @@ class Operation : public std::enable_shared_from_this<Operation> {
   std::list<Job> away_;
   std::atomic<std::size_t> running_jobs_{1};
 
-  std::mutex mutex_;
-  std::condition_variable finished_;
   std::optional<Plan> plan_;  // This group is guarded by `mutex_`.
   std::optional<Error> error_;
-  std::vector<std::pair<std::shared_ptr<Mailbox>, std::uint64_t>> listeners_;
-  bool is_settled_ = false;
   std::atomic<bool> failed_{false};
-  std::atomic<bool> done_{false};
 };
 
 }  // namespace farspan::client

@@ -4,8 +4,8 @@ farspan_layer(node
           shedder.cpp slab.cpp slab_spill.cpp slab_table.cpp spill_disk.cpp spill_file.cpp
           spiller.cpp upkeep.cpp workers.cpp memfd.cpp
           store/arena.cpp store/cells.cpp store/index.cpp store/keeper.cpp store/service.cpp
-          store/shelves.cpp store/table.cpp store/table_disk.cpp store/table_room.cpp
-          store/table_upkeep.cpp
+          store/shelves.cpp store/shipment.cpp store/table.cpp store/table_disk.cpp
+          store/table_room.cpp store/table_upkeep.cpp
   USES farspan_control PRIVATE PkgConfig::uring)
 
 # An object of its own, which the fault test replaces.

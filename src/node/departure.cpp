@@ -6,6 +6,7 @@
 #include "control/fence.hpp"
 #include "control/keys.hpp"
 #include "control/moves.hpp"
+#include "node/heartbeat.hpp"
 
 namespace farspan::node {
 namespace {
@@ -17,8 +18,6 @@ namespace key = control::key;
 
 constexpr Duration kPoll = 50ms;
 constexpr Duration kRetryPause = 200ms;
-/// For clients to learn of a change by themselves: a heartbeat, and then their own look.
-constexpr Duration kNoticeTime = 2500ms;
 
 class Departure {
  public:
@@ -93,7 +92,7 @@ class Departure {
   void announce_end_of_catalog(CatalogFate fate) {
     if (!roster_ || roster_->members().size() < 2) return;
     if (fate == CatalogFate::pauses) {
-      wait(kNoticeTime);
+      wait(Heartbeat::kNoticeTime);
     } else {
       log::warning("this node hosts the catalog and has no --state, so the pool ends with it");
     }

@@ -10,6 +10,9 @@ namespace farspan::node {
 /// node, so that answering them never waits for the catalog. Thread-safe.
 class Heartbeat {
  public:
+  /// For clients to learn of a change by themselves: a heartbeat, and then their own look.
+  static constexpr Duration kNoticeTime = 2500ms;
+
   Heartbeat(protocol::NodeRecord self, const SlabTable& slabs, const StoreTable& stores,
             control::Catalog& catalog, Duration timeout, Duration ramp)
       : slabs_(slabs),

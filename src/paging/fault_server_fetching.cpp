@@ -138,7 +138,11 @@ void FaultServer::fetch_ahead() {
     wishes_.pop_front();
     if (start(Batch::Cause::forecast, wish)) continue;
     wishes_.push_front(std::move(wish));
-    if (!drop_stale(0)) return;
+    // One that is being awaited gives its room back in a moment.
+    const bool is_room_coming = std::any_of(batches_.begin(), batches_.end(), [](const Batch& b) {
+      return b.is_awaited && b.cause != Batch::Cause::demand;
+    });
+    if (is_room_coming || !drop_stale(0)) return;
   }
 }
 

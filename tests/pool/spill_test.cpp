@@ -6,7 +6,6 @@
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -14,74 +13,15 @@
 #include <fstream>
 #include <future>
 #include <random>
-#include <set>
 
 #include "control/placement.hpp"
 #include "node/node.hpp"
-#include "pool/fixture.hpp"
-#include "support/etcd.hpp"
+#include "pool/spill_folder.hpp"
 
 namespace farspan::test {
 namespace {
 
 using ::testing::HasSubstr;
-
-/// A node with this memory has slabs of 1 MiB, and three of them in RAM.
-constexpr std::uint64_t kSpillMemory = 4_MiB;
-/// Where the blocks start in the file of such a slab.
-constexpr std::size_t kFirstSpilledBlock = 12_KiB;
-
-/// On a real disk, where the machine's folder for temporary files is on one.
-class SpillFolder {
- public:
-  [[nodiscard]] std::string path() const { return std::filesystem::canonical(folder_ / ""); }
-  [[nodiscard]] std::vector<std::string> flags(std::uint64_t size = 16_MiB) const {
-    return {"--spill", path(), "--spill-size", std::to_string(size)};
-  }
-
-  /// They have no names, so these are the node's descriptors.
-  [[nodiscard]] std::vector<std::string> files(pid_t node) const {
-    std::vector<std::string> paths;
-    for (const auto& entry :
-         std::filesystem::directory_iterator("/proc/" + std::to_string(node) + "/fd")) {
-      std::error_code closed;
-      if (read_symlink(entry, closed).string().starts_with(path() + "/"))
-        paths.push_back(entry.path());
-    }
-    return paths;
-  }
-
-  /// Changes whenever a slab moves to or from the disk.
-  [[nodiscard]] std::set<ino_t> inodes(pid_t node) const {
-    std::set<ino_t> found;
-    for (const std::string& file : files(node)) {
-      if (struct stat facts{}; stat(file.c_str(), &facts) == 0) found.insert(facts.st_ino);
-    }
-    return found;
-  }
-
- private:
-  TemporaryFolder folder_{UINT64_MAX};
-};
-
-Bytes peek_file(const std::string& path, std::size_t offset, std::size_t size) {
-  Bytes bytes(size);
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  bytes.resize(
-      std::max<ssize_t>(pread(file.get(), bytes.data(), size, static_cast<off_t>(offset)), 0));
-  return bytes;
-}
-
-void poke_file(const std::string& path, std::size_t offset, const Bytes& bytes) {
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
-  ASSERT_EQ(pwrite(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset)),
-            std::ssize(bytes));
-  ASSERT_EQ(fdatasync(file.get()), 0);
-}
-
-void flip_in_file(const std::string& path, std::size_t offset) {
-  poke_file(path, offset, {~peek_file(path, offset, 1).at(0)});
-}
 
 NodeInfo only_node(const Pool& pool) { return pool.status().nodes.at(0); }
 
@@ -415,94 +355,6 @@ TEST(Spill, RepairGivesUpADiskThatFailsForAnotherNode) {
   drain.join();
   EXPECT_THAT(pool.list().at(0).nodes,
               testing::UnorderedElementsAre(cluster.address(0), cluster.address(3)));
-}
-
-/// One slab of one group, with no node around it.
-class SpillOfOneSlab : public ::testing::Test {
- protected:
-  static constexpr std::uint32_t kBlocks = 128;
-
-  static Bytes stamped(unsigned char value, std::uint64_t counter) {
-    Bytes stored(codec::kStoredBlockBytes, std::byte{value});
-    codec::Trailer trailer;
-    codec::stamp(stored.data() + sizeof trailer, {.region = 7}, {1, counter}, {&trailer, 1});
-    std::memcpy(stored.data(), &trailer, sizeof trailer);
-    return stored;
-  }
-
-  Bytes first_block() {
-    Bytes stored(codec::kStoredBlockBytes);
-    return slab.read(0, 1, node::Slab::Part::all_verified, stored.data()) ? stored : Bytes();
-  }
-
-  SpillFolder folder;
-  node::SpillDisk disk{resolve(NodeSettings{{.memory = kSpillMemory, .spill = folder.path()}})};
-  node::Slab slab{{.region = 7, .epoch = 1, .slab = 1, .blocks = kBlocks},
-                  node::Slab::Start::unwritten,
-                  node::Slab::Tier::ram,
-                  {.numa_node = {}, .disk = &disk},
-                  [](std::uint64_t /*to_come*/) {}};
-};
-
-TEST_F(SpillOfOneSlab, AMoveThatFailsLeavesItWhereItWas) {
-  slab.write(1, 0, 1, stamped('a', 1).data());
-  const auto refuse = [] { throw Error(ErrorCode::system, "refused"); };
-  EXPECT_ERROR(system, "refused", slab.spill(refuse));
-  EXPECT_FALSE(slab.is_spilled());
-  ASSERT_TRUE(slab.spill([] {}));
-  EXPECT_ERROR(system, "refused", slab.bring_back(refuse));
-  EXPECT_TRUE(slab.is_spilled());
-  EXPECT_EQ(first_block(), stamped('a', 1));
-}
-
-TEST_F(SpillOfOneSlab, AScanMakesItNoHotterThanItsBytes) {
-  for (std::uint32_t block = 0; block < kBlocks; ++block) slab.note_demand(block, 1);
-  EXPECT_LE(slab.demand(), kBlocks * kBlock + 32_KiB);
-  slab.forget_demand();
-  for (std::uint32_t block = kBlocks; block-- != 0;) slab.note_demand(block, 1);
-  EXPECT_GT(slab.demand(), 4 * kBlocks * kBlock);
-}
-
-TEST_F(SpillOfOneSlab, ItsDiskIsCrowdedWhileRequestsOfAllConnectionsHoldTooMuch) {
-  std::promise<void> gate;
-  std::atomic<int> ended = 0;
-  const auto task = [&, open = gate.get_future().share()]() -> node::SpillDisk::Finish {
-    open.wait();
-    return [&] { ++ended; };
-  };
-  for (int i = 0; i < 25; ++i) {
-    EXPECT_FALSE(disk.is_crowded());
-    disk.submit(1_MiB, task, [](const Error& error) { ADD_FAILURE() << error.what(); });
-  }
-  EXPECT_TRUE(disk.is_crowded());
-  gate.set_value();
-  EXPECT_TRUE(eventually([&] { return ended == 25 && !disk.is_crowded(); }));
-  disk.stop();
-}
-
-TEST_F(SpillOfOneSlab, LockedMemoryIsGivenUpToo) {
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) {
-    if (line.find("farspan-slab") == std::string::npos) continue;
-    ASSERT_EQ(syscall(SYS_mlock, std::stoull(line, nullptr, 16), kBlock), 0);
-  }
-  ASSERT_TRUE(slab.spill([] {}));
-  EXPECT_EQ(slab_memory(getpid()), 0);
-}
-
-TEST_F(SpillOfOneSlab, LostTrailersDoNotLetAnOlderRepairUndoAWrite) {
-  ASSERT_TRUE(slab.spill([] {}));
-  const auto install = [&](const Bytes& stored) {
-    codec::Trailer trailer;
-    std::memcpy(&trailer, stored.data(), sizeof trailer);
-    return slab.install(1, 0, {&trailer, 1}, stored.data() + sizeof trailer);
-  };
-  slab.write(1, 0, 1, stamped('b', 2).data());
-  flip_in_file(folder.files(getpid()).at(0), 40 * sizeof(codec::Trailer));
-  EXPECT_FALSE(install(stamped('a', 1)));
-  EXPECT_EQ(first_block(), Bytes());
-  EXPECT_TRUE(install(stamped('b', 2)));
-  EXPECT_EQ(first_block(), stamped('b', 2));
 }
 
 TEST(Spill, AFolderThatIsOfNoUseIsRefused) {

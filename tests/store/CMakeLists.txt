@@ -1,5 +1,6 @@
 farspan_test(store
-  SOURCES ../pool/fixture.cpp eviction_test.cpp nodes_test.cpp parts_test.cpp values_test.cpp
+  SOURCES ../pool/fixture.cpp eviction_test.cpp nodes_test.cpp parts_test.cpp shipment_test.cpp
+          values_test.cpp
   USES farspan_api farspan_node farspan_test_support)
 add_dependencies(store_test farspan_command)
 

@@ -9,9 +9,6 @@
 namespace farspan::client {
 namespace {
 
-/// A lane is worth waking for this much.
-constexpr std::uint64_t kBytesPerShift = 2_MiB;
-
 std::string_view verb_for(const Task& task) {
   using Query = protocol::ValueRequest::Query;
   if (task.kind != Task::Kind::ask) return task.kind == Task::Kind::get ? "get" : "put";
@@ -31,18 +28,17 @@ bool Store::is_inherited() const { return pool->is_inherited(); }
 
 Batch::Batch(std::shared_ptr<Directory> directory, const Task& pattern, Terms terms,
              std::size_t keys)
-    : directory_(std::move(directory)),
+    : Completion(std::move(terms.mailbox), terms.tag),
+      directory_(std::move(directory)),
       roll_(directory_->roll()),
       pattern_(pattern),
       terms_(std::move(terms)),
-      home_((terms_.in_background ? directory_->pool().next_lane() : directory_->pool().home_lane())
-                .index()) {
+      home_(choose_lane(directory_->pool(), terms_).index()) {
   pattern_.request.store = directory_->record().id;
   // Odd, so that no key's is 0.
   if (pattern_.kind == Task::Kind::put) pattern_.request.stamp = random_id() | 1U;
   keys_.reserve(keys);
   results_.reserve(keys);
-  if (terms_.mailbox) listeners_.emplace_back(std::move(terms_.mailbox), terms_.tag);
 }
 
 void Batch::add(std::string_view key, std::span<const Item> spans, bool are_whole) {
@@ -111,7 +107,7 @@ Lane& Batch::lane(std::size_t shift) const {
 
 void Batch::start() {
   const std::size_t most = std::clamp<std::size_t>(size(), 1, directory_->pool().lane_count());
-  shifts_.resize(std::clamp<std::size_t>(bytes_ / kBytesPerShift, 1, most));
+  shifts_.resize(std::clamp<std::size_t>(bytes_ / kBytesPerLane, 1, most));
   running_ = shifts_.size();
   for (std::size_t index = shifts_.size(); index-- != 0;) {
     Lane& own = lane(index);
@@ -153,30 +149,13 @@ void Batch::settle(std::size_t item, const Verdict& verdict) {
 void Batch::on_shift_ended() {
   if (--running_ != 0) return;
   terms_.after.reset();
-  std::unique_lock lock(mutex_);
-  // From here on the pool may be gone.
-  done_.store(true, std::memory_order_release);
-  const auto listeners = std::exchange(listeners_, {});
-  lock.unlock();
-  finished_.notify_all();
-  for (const auto& [mailbox, tag] : listeners) mailbox->put(tag);
-}
-
-void Batch::notify(std::shared_ptr<Mailbox> mailbox, std::uint64_t tag) {
-  const std::lock_guard lock(mutex_);
-  if (done()) return mailbox->put(tag);
-  listeners_.emplace_back(std::move(mailbox), tag);
+  complete(std::unique_lock(mutex_));
 }
 
 bool Batch::wait_until(Clock::time_point limit) {
   // One who only looks takes no turn, since the lane's thread would then stand aside.
   if (done() || Clock::now() >= limit) return done();
-  transport::Loop& loop = lane(0).loop();
-  if (!terms_.in_background) loop.help(done_, limit);
-  if (done()) return true;
-  const transport::Loop::Demand demand(loop);
-  std::unique_lock lock(mutex_);
-  return finished_.wait_until(lock, limit, [this] { return done(); });
+  return await(lane(0).loop(), !terms_.in_background, limit);
 }
 
 void Batch::cancel() {

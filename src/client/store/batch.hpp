@@ -11,7 +11,7 @@ class Shift;
 /// One kind of request for many keys. A small one is a single Shift on the calling thread's lane,
 /// and a large one has several. The pool must outlive it until it is done. Thread-safe once
 /// started.
-class Batch : public std::enable_shared_from_this<Batch> {
+class Batch : public Completion, public std::enable_shared_from_this<Batch> {
  public:
   /// `pattern` has the kind, and the query and pin if it asks.
   Batch(std::shared_ptr<Directory> directory, const Task& pattern, Terms terms, std::size_t keys);
@@ -23,12 +23,10 @@ class Batch : public std::enable_shared_from_this<Batch> {
   void refuse(std::string_view key, const Error& cause);
   void start();
 
-  [[nodiscard]] bool done() const { return done_.load(std::memory_order_acquire); }
   /// Whether it was done by `limit`.
   bool wait_until(Clock::time_point limit = Clock::time_point::max());
   /// Stops it and waits.
   void cancel();
-  void notify(std::shared_ptr<Mailbox> mailbox, std::uint64_t tag);
   /// Once it is done.
   [[nodiscard]] const std::vector<KeyResult>& results() const { return results_; }
 
@@ -85,11 +83,6 @@ class Batch : public std::enable_shared_from_this<Batch> {
   std::vector<Shift*> shifts_;
   std::atomic<std::size_t> running_{0};
   std::atomic<bool> is_cancelled_{false};
-  std::atomic<bool> done_{false};
-  std::mutex mutex_;
-  std::condition_variable finished_;
-  std::vector<std::pair<std::shared_ptr<Mailbox>, std::uint64_t>>
-      listeners_;  // Guarded by `mutex_`.
 };
 
 /// An open store.

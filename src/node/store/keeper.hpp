@@ -25,7 +25,8 @@ class StoreKeeper {
   };
 
   Duration round();
-  void drop_removed();
+  /// Returns the pool's stores, unless this node has nothing of any.
+  std::vector<protocol::StoreRecord> drop_removed();
   void hand_over();
   /// Returns whether there were any.
   bool hand_over_some(const std::map<std::uint64_t, Heirs>& heirs);

@@ -167,9 +167,14 @@ ValueFacts StoreTable::put_part(Lock& lock, std::uint32_t store, const ValuePart
 
 Entry& StoreTable::enter(std::uint32_t store, const ValueRequest& request, Body* body) {
   Entry& entry = index_.insert(store, request, body);
-  if (request.pin_ms != 0)
-    entry.pinned_until = tick(std::min<Duration>(1ms * request.pin_ms, protocol::kLongestPin)) + 1;
+  pin(entry, request);
   return entry;
+}
+
+void StoreTable::pin(Entry& entry, const ValueRequest& request) const {
+  if (request.pin_ms == 0) return;
+  const Duration time = std::min<Duration>(1ms * request.pin_ms, protocol::kLongestPin);
+  entry.pinned_until = std::max(entry.pinned_until, tick(time) + 1);
 }
 
 StoreTable::Found StoreTable::get(const ValueRequest& request) {
@@ -235,10 +240,7 @@ void StoreTable::ask(std::span<const ValueRequest> requests, ValueFacts* answers
     Entry* entry = find(request);
     answers[i] = entry != nullptr ? entry->facts() : ValueFacts();
     if (entry == nullptr) continue;
-    if (request.query == Query::pin && request.pin_ms != 0) {
-      const Duration time = std::min<Duration>(1ms * request.pin_ms, protocol::kLongestPin);
-      entry->pinned_until = std::max(entry->pinned_until, tick(time) + 1);
-    }
+    if (request.query == Query::pin) pin(*entry, request);
     if (request.query == Query::discard) {
       slabs_.count_corrupt_read();
       log::warning("a value of store {:016x} does not match its checksum, and is dropped",

@@ -114,6 +114,7 @@ class StoreTable {
                                               const protocol::ValuePart& part);
   Entry& enter(std::uint32_t store, const protocol::ValueRequest& request, Body* body);
   [[nodiscard]] std::uint32_t tick(Duration from_now = {}) const;
+  void pin(Entry& entry, const protocol::ValueRequest& request) const;
   void erase(Entry& entry);
   void abandon(Uploads::iterator upload);
   void end_use(Body& body);

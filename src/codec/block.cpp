@@ -1,5 +1,9 @@
 #include "codec/block.hpp"
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 #include <algorithm>
 #include <cstring>
 
@@ -97,12 +101,22 @@ std::size_t verify(const std::byte* data, const void* trailers, Place place, std
                       });
 }
 
-void copy_past_cache(std::byte* destination, const std::byte* source, std::size_t blocks) {
-  States unused;  // The sums cost nothing beside the stores.
-  for (std::size_t done = 0; done < blocks; done += kBatch) {
-    crc_kernel().stream(destination + done * kBlockBytes, kRunBytes, source + done * kBlockBytes,
-                        std::min(kBatch, blocks - done), unused.data());
+void copy_past_cache(std::byte* destination, const std::byte* source, std::size_t bytes) {
+  std::size_t at = 0;
+#ifdef __x86_64__
+  constexpr std::size_t kLine = 64;
+  at = std::min(bytes, -reinterpret_cast<std::uintptr_t>(destination) % kLine);
+  std::copy_n(source, at, destination);
+  for (; bytes - at >= kLine; at += kLine) {
+#pragma GCC unroll 4
+    for (std::size_t part = at; part < at + kLine; part += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(destination + part),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + part)));
+    }
   }
+  _mm_sfence();
+#endif
+  std::copy_n(source + at, bytes - at, destination + at);
 }
 
 std::size_t copy_verified(std::byte* destination, const std::byte* source, const void* trailers,

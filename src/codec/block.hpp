@@ -90,8 +90,8 @@ void sum(const std::byte* data, std::size_t blocks, std::uint32_t* sums);
 [[nodiscard]] std::size_t verify(const std::byte* data, const void* trailers, Place place,
                                  std::size_t blocks, std::uint32_t* sums = nullptr);
 
-/// Copies whole blocks to memory that is aligned to 64 bytes and will not be read soon.
-void copy_past_cache(std::byte* destination, const std::byte* source, std::size_t blocks);
+/// Copies to memory that will not be read soon.
+void copy_past_cache(std::byte* destination, const std::byte* source, std::size_t bytes);
 
 enum class Cache { keep, bypass };
 

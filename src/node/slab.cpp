@@ -265,7 +265,7 @@ void Slab::store(View view, std::uint32_t epoch, std::uint32_t block, std::uint3
   check_write(view, epoch, block, count, in);
   raise_to(written_epoch_, epoch);
   if (count * kBlockBytes >= kStreamingBytes) {
-    codec::copy_past_cache(view.data, blocks_in, count);
+    codec::copy_past_cache(view.data, blocks_in, count * codec::kBlockBytes);
   } else {
     std::memcpy(view.data, blocks_in, count * kBlockBytes);
   }
@@ -359,7 +359,7 @@ bool Slab::merge(View view, std::uint32_t epoch, std::uint32_t block,
       is_whole = false;
       continue;
     }
-    codec::copy_past_cache(target, bytes, 1);
+    codec::copy_past_cache(target, bytes, codec::kBlockBytes);
     stored = fresh[i];
   }
   return is_whole;

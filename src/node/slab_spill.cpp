@@ -74,7 +74,7 @@ void Slab::copy_to_image(DiskQueue& queue, std::uint32_t block, std::uint32_t co
 
 void Slab::copy_from_image(const DiskQueue& queue, std::uint32_t block, std::uint32_t count) {
   const View image = view_of(queue, block);
-  codec::copy_past_cache(data(block), image.data, count);
+  codec::copy_past_cache(data(block), image.data, count * codec::kBlockBytes);
   std::memcpy(trailers(block), image.trailers, count * sizeof(Trailer));
 }
 

@@ -69,6 +69,12 @@ struct ValueFacts {
   [[nodiscard]] bool is_head() const { return size > kMaxEntryBytes; }
 };
 
+/// In the reply to `value_get` the bytes start here, after ValueFacts, the sums and some zeros.
+/// Some processors copy at under half their speed between addresses that differ modulo 32.
+constexpr std::size_t get_head_bytes(std::size_t sum_bytes) {
+  return (sizeof(ValueFacts) + sum_bytes + 31) / 32 * 32;
+}
+
 /// Where a stretch of an entry lay a moment ago. For RDMA, a key for each of the node's NICs
 /// follows.
 struct ValueLocation {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <new>
 #include <span>
 #include <string_view>
 
@@ -45,13 +46,18 @@ class ByteQueue {
   void clear() { begin_ = end_ = 0; }
 
  private:
-  using Storage = std::unique_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays)
+  /// The kernel's copies are fastest between addresses that are aligned alike.
+  static constexpr std::align_val_t kAlignment{64};
+  struct Free {
+    void operator()(std::byte* bytes) const { ::operator delete(bytes, kAlignment); }
+  };
+  using Storage = std::unique_ptr<std::byte, Free>;
 
   void make_room(std::size_t more) {
     const std::size_t held = size();
     if (held + more > capacity_) {
       const std::size_t capacity = std::max(held + more, capacity_ + capacity_ / 2);
-      Storage larger(new std::byte[capacity]);
+      Storage larger(static_cast<std::byte*>(::operator new(capacity, kAlignment)));
       std::copy_n(data(), held, larger.get());
       storage_ = std::move(larger);
       capacity_ = capacity;

@@ -43,6 +43,9 @@ class Exchange {
   /// Unless 0, the second part of each is not in one piece: its runs of codec::kRunBytes start this
   /// far apart. The span's size counts only the runs.
   std::size_t stride = 0;
+  /// Unless 0, a socket's link does not fill the second part of `landing`, but passes its bytes to
+  /// `on_pieces` while they are cached. All but the last piece have this size.
+  std::size_t piece_bytes = 0;
   /// When `on_late` is called, once.
   enum class Alert { never, when_slow, when_silent } alert = Alert::never;
   /// If set, `on_silence` is called once the node has been silent for the link's timeout, counted
@@ -67,6 +70,8 @@ class Exchange {
   virtual void prepare() {}
   /// Called as a large reply lands, with the bytes of `landing` that are filled so far.
   virtual void on_progress(std::size_t /*bytes*/) {}
+  /// `offset` counts from the start of the second part of `landing`.
+  virtual void on_pieces(std::size_t /*offset*/, Bytes /*bytes*/) {}
   virtual void on_reply(Reply& reply) = 0;
   /// It is still submitted, and may yet be answered.
   virtual void on_late() {}

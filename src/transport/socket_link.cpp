@@ -280,7 +280,8 @@ class SocketLink final : public Link, Loop::Watcher {
     uses_ = uses_ % (UINT32_MAX / kSlots) + 1;
     header.tag = uses_ * kSlots + index;
     header.payload_bytes = payload[0].size() + payload[1].size();
-    const bool large = exchange != nullptr && exchange->landing[1].size() >= kLargeBytes;
+    const bool large = exchange != nullptr && exchange->piece_bytes == 0 &&
+                       exchange->landing[1].size() >= kLargeBytes;
     slots_[index] = {exchange, header.tag, static_cast<std::uint32_t>(weight(header)), large};
     if (exchange != nullptr) exchange->at = {true, static_cast<std::int64_t>(index)};
     ++in_flight_;
@@ -312,7 +313,9 @@ class SocketLink final : public Link, Loop::Watcher {
       std::size_t count = 0;
       std::size_t direct = 0;
       bool is_last_slice = true;
-      if (Exchange* exchange = lander()) {
+      Exchange* exchange = lander();
+      const bool takes_pieces = exchange != nullptr && exchange->piece_bytes != 0;
+      if (exchange != nullptr && !takes_pieces) {
         for (Runs<std::byte> rest : unfilled(*exchange)) {
           for (std::size_t room = kSliceBytes; !rest.empty() && room != 0;) {
             const std::size_t size = std::min(rest.front().size(), room);
@@ -327,8 +330,9 @@ class SocketLink final : public Link, Loop::Watcher {
       }
       // Reading far ahead saves calls for small replies, but would cost a large one a second copy.
       const bool drops = arrival_ && arrival_->slot->exchange == nullptr;
-      std::size_t ahead =
-          large_in_flight_ == 0 || drops ? kSliceBytes : codec::kStoredBlockBytes * 2;
+      std::size_t ahead = large_in_flight_ == 0 || drops || takes_pieces
+                              ? kSliceBytes
+                              : codec::kStoredBlockBytes * 2;
       if (!is_last_slice) ahead = 0;
       if (ahead != 0) parts.at(count++) = {input_.room(ahead), ahead};
 
@@ -401,6 +405,7 @@ class SocketLink final : public Link, Loop::Watcher {
   /// Moves `size` buffered bytes to the landing, and returns whether the reply is whole.
   bool land(std::size_t size) {
     Exchange* exchange = lander();
+    if (exchange != nullptr && exchange->piece_bytes != 0) return pass_pieces(*exchange, size);
     if (exchange != nullptr && size != 0) {
       Bytes source{input_.data(), size};
       for (Runs<std::byte> rest : unfilled(*exchange)) {
@@ -417,6 +422,22 @@ class SocketLink final : public Link, Loop::Watcher {
     if (arrival_->received == arrival_->header.payload_bytes) return true;
     if (exchange != nullptr) exchange->on_progress(arrival_->received);
     return false;
+  }
+
+  bool pass_pieces(Exchange& exchange, std::size_t size) {
+    const bool is_whole = arrival_->received + size == arrival_->header.payload_bytes;
+    const std::span<std::byte> head = exchange.landing[0];
+    const std::size_t lead = head.size() - std::min(head.size(), arrival_->received);
+    if (size < lead) return false;
+    std::copy_n(input_.data(), lead, head.data());
+    const std::size_t taken = is_whole ? size : size - (size - lead) % exchange.piece_bytes;
+    if (taken != lead) {
+      exchange.on_pieces(arrival_->received + lead - head.size(),
+                         {input_.data() + lead, taken - lead});
+    }
+    input_.consume(taken);
+    arrival_->received += taken;
+    return is_whole;
   }
 
   void finish_arrival(Bytes payload) {

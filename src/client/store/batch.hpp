@@ -32,6 +32,7 @@ class Batch : public Completion, public std::enable_shared_from_this<Batch> {
 
   // For shifts and their quests.
   [[nodiscard]] std::size_t size() const { return keys_.size(); }
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
   [[nodiscard]] std::size_t shift_count() const { return shifts_.size(); }
   /// Null unless it is running. On its lane only.
   [[nodiscard]] Shift*& shift(std::size_t index) { return shifts_[index]; }

@@ -19,6 +19,9 @@ using protocol::ValueRequest;
 /// What is copied from a window at a time, and verified while it is cached.
 constexpr std::size_t kWindowStepBytes = 32_KiB;
 
+/// From this size a batch is not expected to be read from the processor's cache.
+constexpr std::uint64_t kUncachedBytes = 1_MiB;
+
 class GetPart final : public Part {
  public:
   GetPart(Shift& shift, Visit& visit, Cut cut, std::byte* staging)
@@ -35,8 +38,10 @@ class GetPart final : public Part {
     }
     payload[0] = std::as_bytes(std::span(&request_, 1));
     landing = {std::as_writable_bytes(std::span(&head_, 1))
-                   .first(sizeof(ValueFacts) + request_.sum_bytes()),
+                   .first(protocol::get_head_bytes(request_.sum_bytes())),
                {bytes().data(), bytes().size()}};
+    if (cut_.direct != nullptr && shift.batch().bytes() >= kUncachedBytes)
+      piece_bytes = codec::kChunkBytes;
   }
 
   void start() override { submit(); }
@@ -76,7 +81,8 @@ class GetPart final : public Part {
         cut_.bytes, head_.facts.size - std::min<std::uint64_t>(head_.facts.size, cut_.offset));
   }
 
-  void verify_up_to(std::size_t landed) {
+  /// `fresh` has the bytes from `verified_` on, unless they are in place.
+  void verify_up_to(std::size_t landed, const std::byte* fresh = nullptr) {
     const std::size_t end =
         landed >= real_bytes() ? real_bytes() : landed - landed % codec::kChunkBytes;
     if (end <= verified_ || !is_intact_) return;
@@ -84,7 +90,8 @@ class GetPart final : public Part {
         reinterpret_cast<const std::byte*>(&head_.sums.at(verified_ / codec::kChunkBytes));
     is_intact_ =
         codec::ValueSums(visit_.task.request.seed, head_.facts.stamp, head_.facts.size)
-            .match(cut_.offset + verified_, {bytes().data() + verified_, end - verified_}, sums);
+            .match(cut_.offset + verified_,
+                   {fresh != nullptr ? fresh : bytes().data() + verified_, end - verified_}, sums);
     verified_ = end;
   }
 
@@ -96,6 +103,15 @@ class GetPart final : public Part {
 
   void on_progress(std::size_t landed) override {
     if (landed > landing[0].size()) verify_up_to(landed - landing[0].size());
+  }
+
+  /// Stores that bypass the cache spare reading the caller's memory before it is overwritten.
+  void on_pieces(std::size_t offset, transport::Bytes pieces) override {
+    for (std::size_t at = 0; at < pieces.size(); at += codec::kChunkBytes) {
+      const std::size_t size = std::min(codec::kChunkBytes, pieces.size() - at);
+      verify_up_to(offset + at + size, pieces.data() + at);
+      codec::copy_past_cache(bytes().data() + offset + at, pieces.data() + at, size);
+    }
   }
 
   void on_reply(transport::Reply& reply) override {
@@ -225,6 +241,7 @@ class GetPart final : public Part {
   struct Head {
     ValueFacts facts;
     std::array<std::uint64_t, codec::chunks_in(protocol::kMaxGetBytes)> sums;
+    std::array<std::byte, 32> padding;
   } head_;
   std::shared_ptr<const Pages> window_;
   std::list<Read> reads_;

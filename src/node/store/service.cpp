@@ -32,11 +32,12 @@ Header flagged(Header header, std::uint16_t flags) {
   return header;
 }
 
-std::size_t head_bytes(const Found& found) { return sizeof found.facts + found.sums.size(); }
+std::size_t head_bytes(const Found& found) { return protocol::get_head_bytes(found.sums.size()); }
 
 /// Returns where the bytes go.
 std::byte* write_head(const Found& found, void* out) {
   auto* bytes = static_cast<std::byte*>(out);
+  std::memset(bytes, 0, head_bytes(found));
   std::memcpy(bytes, &found.facts, sizeof found.facts);
   std::memcpy(bytes + sizeof found.facts, found.sums.data(), found.sums.size());
   return bytes + head_bytes(found);

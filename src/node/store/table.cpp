@@ -141,11 +141,8 @@ ValueFacts StoreTable::put_part(Lock& lock, std::uint32_t store, const ValuePart
   ++body.users;
   lock.unlock();
   for (const Stretch& stretch : stretches) {
-    const std::byte* from = part.bytes.data() + (stretch.offset - request.offset);
-    const std::size_t blocks = stretch.bytes / codec::kBlockBytes;
-    const std::size_t done = blocks * codec::kBlockBytes;
-    codec::copy_past_cache(shelves.data(stretch.address), from, blocks);
-    std::memcpy(shelves.data(stretch.address) + done, from + done, stretch.bytes - done);
+    codec::copy_past_cache(shelves.data(stretch.address),
+                           part.bytes.data() + (stretch.offset - request.offset), stretch.bytes);
   }
   lock.lock();
   const bool is_abandoned = body.is_orphan;

@@ -26,6 +26,7 @@ enum class ErrorCode {
   protocol = 14,     ///< The peer is not Farspan, or sent something malformed.
   unsupported = 15,
   system = 16,  ///< The operating system refused something.
+  denied = 17,  ///< The token or key is missing, wrong or revoked, or does not allow this.
 };
 
 /// The enumerator's name, such as "timed_out".

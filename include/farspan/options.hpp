@@ -54,6 +54,14 @@ struct ConnectOptions {
   std::optional<bool> pin_slabs{};
   /// A file that `read_machine` reads, for where this machine hides which NIC is near which GPU.
   std::optional<std::string> topology{};
+  /// The file with a tenant's token, which is read again for each new connection. Empty for none.
+  std::optional<std::string> token_file{};
+  /// The file with the nodes' secret, which makes this client the administrator instead.
+  std::optional<std::string> secret_file{};
+  /// Keeps TCP data under TLS, as control requests always are where there is a secret.
+  std::optional<bool> tls_data{};
+  /// A file for a Perfetto trace of this connection's fetches, copies and waits.
+  std::optional<std::string> trace{};
 };
 
 struct ServeOptions {
@@ -83,7 +91,7 @@ struct ServeOptions {
   std::optional<std::string> zone{};
   /// "LABEL[,LABEL...]", for CreateOptions::label.
   std::optional<std::string> labels{};
-  /// Allows an address other than loopback. Whoever reaches it can read and change everything.
+  /// Allows an address other than loopback with no secret. Whoever reaches it can do everything.
   std::optional<bool> insecure{};
   std::optional<unsigned> threads{};
   std::optional<Duration> spin{};
@@ -107,6 +115,14 @@ struct ServeOptions {
   std::optional<std::string> numa{};
   /// "auto", "off" or "DEVICE[:PORT],...". Those that are named must work.
   std::optional<std::string> rdma_devices{};
+  /// The file with the secret that all nodes of the pool share. Clients then need a token.
+  std::optional<std::string> secret_file{};
+  /// Keeps all clients' TCP data under TLS, and offers no RDMA.
+  std::optional<bool> tls_data{};
+  /// Bytes a second that its link carries each way, which tenants share by weight. 0 is no limit.
+  std::optional<std::uint64_t> bandwidth{};
+  /// HOST:PORT for Prometheus metrics and health probes over HTTP.
+  std::optional<std::string> metrics{};
 };
 
 }  // namespace farspan

@@ -34,6 +34,18 @@ struct CreateOptions {
 struct OpenOptions {
   Mode mode = Mode::read;
   Deadline deadline{};
+  /// The tenant that has shared the region with this one. Empty for a region of its own.
+  std::string owner{};
+};
+
+/// What is left empty stays as it is. A new tenant has no quota, and the weight 1.
+struct TenantOptions {
+  /// The most bytes that its regions and stores may take, copies and parity included. 0 is no
+  /// limit.
+  std::optional<std::uint64_t> quota{};
+  /// Its share of a node's bandwidth, and of the room for stores, from 1 to 1000.
+  std::optional<unsigned> weight{};
+  Deadline deadline{};
 };
 
 struct DrainOptions {
@@ -82,10 +94,26 @@ class FARSPAN_API Pool {
   /// Frees a store and all its values. Its handles' keys soon fail with ErrorCode::lost.
   void remove_store(std::string_view name, Deadline deadline = {});
 
-  /// The named regions, sorted by name.
+  /// Lets another tenant open a region for reading, with OpenOptions::owner.
+  void share(std::string_view name, std::string_view tenant, Deadline deadline = {});
+  void unshare(std::string_view name, std::string_view tenant, Deadline deadline = {});
+
+  /// This tenant's named regions, sorted by name.
   [[nodiscard]] std::vector<RegionInfo> list(Deadline deadline = {}) const;
 
   [[nodiscard]] PoolStatus status(Deadline deadline = {}) const;
+
+  // Only the administrator may make the next six calls. For others they throw ErrorCode::denied.
+
+  /// Returns its first token, which is kept nowhere else.
+  [[nodiscard]] std::string add_tenant(std::string_view name, const TenantOptions& options = {});
+  /// A quota below what it has takes nothing from its regions.
+  void change_tenant(std::string_view name, const TenantOptions& options);
+  /// Returns a new token. The tenant's others work for `grace` longer at most.
+  [[nodiscard]] std::string rotate_token(std::string_view tenant, Duration grace,
+                                         Deadline deadline = {});
+  /// Revokes the token with this number, or with 0 all of them, and ends their connections.
+  void revoke_token(std::string_view tenant, std::uint64_t number = 0, Deadline deadline = {});
 
   /// Moves every slab off the node at HOST:PORT, beside live transfers, and keeps new ones away.
   /// Throws ErrorCode::no_space, and moves nothing, unless all of them have somewhere to go. A node

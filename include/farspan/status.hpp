@@ -31,6 +31,9 @@ struct RegionInfo {
   std::string problem{};
   /// Its slabs that are being rebuilt or moved.
   std::uint64_t moving_slabs = 0;
+  /// Its owner, and for the owner and the administrator, the tenants that it is shared with.
+  std::string tenant{};
+  std::vector<std::string> readers{};
 };
 
 struct NodeInfo {
@@ -65,6 +68,26 @@ struct StoreInfo {
   std::string fingerprint{};
   unsigned copies = 1;
   std::string label{};
+  std::string tenant{};
+};
+
+/// A token that has not been revoked. Times are seconds since 1970.
+struct TokenInfo {
+  /// Counts the tenant's tokens from 1.
+  std::uint64_t number = 0;
+  std::uint64_t issued = 0;
+  /// 0 unless it has been rotated out, and works only until then.
+  std::uint64_t expires = 0;
+};
+
+struct TenantInfo {
+  std::string name{};
+  /// 0 is no limit.
+  std::uint64_t quota_bytes = 0;
+  unsigned weight = 1;
+  /// What its regions take of the quota, copies and parity included. Its stores may have the rest.
+  std::uint64_t used_bytes = 0;
+  std::vector<TokenInfo> tokens{};
 };
 
 /// What one node holds of one region.
@@ -78,11 +101,13 @@ struct Holding {
   bool is_known = true;
 };
 
+/// The administrator sees all. A tenant sees the nodes, itself, and what it owns or may read.
 struct PoolStatus {
   std::vector<NodeInfo> nodes{};
   /// Scratch regions too.
   std::vector<RegionInfo> regions{};
   std::vector<StoreInfo> stores{};
+  std::vector<TenantInfo> tenants{};
 };
 
 /// One of this client's NICs, and the NIC of a node that it talks to.

@@ -14,7 +14,9 @@ namespace {
 using protocol::Type;
 using transport::Endpoint;
 
-std::shared_ptr<client::Pool> connect_embedded(const ClientSettings& settings) {
+std::shared_ptr<client::Pool> connect_embedded(ClientSettings settings) {
+  settings.token_file = settings.secret_file = "";
+  settings.tls_data = false;
   // Everything is set here, so that variables meant for `farspan serve` have no effect.
   NodeSettings own;
   own.memory = settings.embedded_memory.value_or(memory_limits().available_bytes / 2);
@@ -114,7 +116,7 @@ Region Pool::create_scratch(std::uint64_t size, const CreateOptions& options) {
 Region Pool::open(std::string_view name, const OpenOptions& options) {
   usable(state_);
   protocol::check_name(name);
-  return Region(client::Region::open(state_, name, options.mode == Mode::write, options.deadline));
+  return Region(client::Region::open(state_, name, options));
 }
 
 void Pool::remove(std::string_view name, Deadline deadline) {

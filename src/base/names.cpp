@@ -27,6 +27,7 @@ std::string_view to_string(ErrorCode code) noexcept {
     case ErrorCode::protocol: return "protocol";
     case ErrorCode::unsupported: return "unsupported";
     case ErrorCode::system: return "system";
+    case ErrorCode::denied: return "denied";
   }
   return "unknown";  // A newer node may send a code that this release lacks.
 }

@@ -90,6 +90,12 @@ using C = ClientSettings;
 constexpr std::array kClientTable{
     row<C, &C::pool, parse_text>("pool", "URL", "",
                                  "The pool: farspan://HOST:PORT[,HOST:PORT...] or embedded"),
+    row<C, &C::token_file, parse_text>("token-file", "FILE", "",
+                                       "The file with a token from `farspan tenant add`"),
+    row<C, &C::secret_file, parse_text>(
+        "secret-file", "FILE", "", "The file with the nodes' secret, to act as the administrator"),
+    row<C, &C::tls_data, parse_switch>("tls-data", "", "false",
+                                       "Keep TCP data under TLS too; this rules out RDMA"),
     row<C, &C::transport, parse_transport>(
         "transport", "auto|shm|tcp|rdma", "auto",
         "How data moves; auto takes shared memory on this machine, then RDMA, then TCP"),
@@ -137,6 +143,9 @@ constexpr std::array kClientTable{
         "Pin the slabs of nodes on this machine, so that a GPU copies from them with no staging"),
     row<C, &C::topology, parse_text>(
         "topology", "FILE", "", "Which NICs are near which GPUs; by default this machine is asked"),
+    row<C, &C::trace, parse_text>(
+        "trace", "FILE", "",
+        "Write a Perfetto trace of fetches, copies and waits, which `farspan doctor` reads"),
     row<C, &C::log_level, parse_level>("log-level", "LEVEL", "",
                                        "debug, info, warning (the default), error or off"),
 };
@@ -174,9 +183,21 @@ constexpr std::array kNodeTable{
                                  "This node's failure domain; by default its machine"),
     row<N, &N::labels, parse_text>("labels", "NAME[,NAME...]", "",
                                    "Labels by which regions can be confined to some nodes"),
-    row<N, &N::insecure, parse_switch>(
-        "insecure", "", "false",
-        "Allow an address other than loopback; whoever reaches it can read and change everything"),
+    row<N, &N::secret_file, parse_text>(
+        "secret-file", "FILE", "",
+        "The file with the secret that the pool's nodes share; clients then need a token"),
+    row<N, &N::tls_data, parse_switch>(
+        "tls-data", "", "false", "Keep all clients' TCP data under TLS too, and offer no RDMA"),
+    row<N, &N::insecure, parse_switch>("insecure", "", "false",
+                                       "Allow an address other than loopback with no secret; "
+                                       "whoever reaches it can do everything"),
+    row<N, &N::bandwidth, parse_size>(
+        "bandwidth", "SIZE", "",
+        "What its link carries each second, which tenants share by weight; by default what its NIC "
+        "reports, and 0 is no limit"),
+    row<N, &N::metrics, parse_text>(
+        "metrics", "HOST:PORT", "",
+        "Where to serve /metrics, /healthz and /readyz over HTTP; by default nowhere"),
     row<N, &N::threads, parse_count>(
         "threads", "N", "", "Threads that move data; by default half the CPUs, from 1 to 8"),
     row<N, &N::spin, parse_duration>("spin", "TIME", "100us",
@@ -255,7 +276,12 @@ std::string variable_name(std::string_view setting) {
 }
 
 ClientSettings resolve(ClientSettings settings) {
+  // The one that is given outranks the other's variable. Otherwise the token does.
+  if (!settings.secret_file.value_or("").empty() && !settings.token_file) settings.token_file = "";
   fill(settings, client_settings());
+  if (!settings.token_file.value_or("").empty()) settings.secret_file = "";
+  require(!*settings.tls_data || settings.transport != Transport::rdma, "transport",
+          "other than rdma with tls-data, since RDMA cannot be put under TLS");
   require_timeout(*settings.timeout, "timeout");
   require_timeout(*settings.queue_timeout, "queue-timeout");
   require(*settings.hedge >= 1ms && *settings.hedge <= 24h * 365, "hedge", "from 1 ms to a year");
@@ -297,6 +323,15 @@ NodeSettings resolve(NodeSettings settings) {
           "given together with etcd-key");
   require(settings.etcd || !(settings.etcd_ca || settings.etcd_cert), "etcd",
           "given for its certificates to be of use");
+  require(!settings.secret_file || !settings.secret_file->empty(), "secret-file", "a file");
+  require(settings.secret_file || !*settings.tls_data, "secret-file", "given for tls-data");
+  if (*settings.tls_data) {
+    require(settings.rdma_devices == "auto" || settings.rdma_devices == "off", "rdma-devices",
+            "auto or off with tls-data, since RDMA cannot be put under TLS");
+    settings.rdma_devices = "off";
+  }
+  require(settings.bandwidth.value_or(0) == 0 || *settings.bandwidth >= 1_MiB, "bandwidth",
+          "0, or at least 1 MiB (a bare number is bytes)");
   require(!settings.state || !settings.state->empty(), "state", "a folder");
   require(!settings.spill || !settings.spill->empty(), "spill", "a folder");
   require(settings.spill || !settings.spill_size, "spill", "given for spill-size to be of use");

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -91,6 +92,11 @@ unsigned usable_cpus() {
   cpu_set_t cpus;
   if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
   return std::max(1U, std::thread::hardware_concurrency());
+}
+
+std::size_t descriptor_limit() {
+  const long limit = sysconf(_SC_OPEN_MAX);
+  return limit > 0 ? limit : SIZE_MAX;
 }
 
 std::uint64_t random_id() {

@@ -11,6 +11,9 @@ namespace farspan {
 /// The CPUs that the calling thread may run on.
 unsigned usable_cpus();
 
+/// How many descriptors this process may have open.
+std::size_t descriptor_limit();
+
 /// 64 bits from the kernel, never 0.
 std::uint64_t random_id();
 

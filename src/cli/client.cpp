@@ -79,7 +79,9 @@ Json regions_json(const std::vector<RegionInfo>& regions) {
                     {"label", region.label},
                     {"moving_slabs", region.moving_slabs},
                     {"has_writer", region.has_writer},
-                    {"nodes", region.nodes}});
+                    {"nodes", region.nodes},
+                    {"tenant", region.tenant},
+                    {"readers", region.readers}});
   }
   return list;
 }
@@ -88,16 +90,59 @@ std::string format_regions(const std::vector<RegionInfo>& regions) {
   if (regions.empty()) return "";
   std::vector<std::vector<std::string>> rows{
       {"SIZE", "REDUNDANCY", "HEALTH", "NODES", "WRITER", "NAME"}};
+  const bool has_tenants = std::any_of(regions.begin(), regions.end(), [](const RegionInfo& each) {
+    return each.tenant != "default" || !each.readers.empty();
+  });
+  if (has_tenants) rows.back().insert(rows.back().end() - 1, {"TENANT", "READERS"});
   std::string problems;
   for (const RegionInfo& region : regions) {
     const std::string name = region.name.empty() ? "(scratch)" : printable(region.name);
     rows.push_back({format_size(region.size), region.redundancy.name(),
                     std::string(to_string(region.health)), std::to_string(region.nodes.size()),
                     region.has_writer ? "yes" : "no", name});
+    std::string readers;
+    for (const std::string& reader : region.readers) readers += "," + printable(reader);
+    if (has_tenants)
+      rows.back().insert(rows.back().end() - 1,
+                         {printable(region.tenant), readers.empty() ? "-" : readers.substr(1)});
     if (!region.problem.empty())
       problems += fmt::format("{}: {}\n", name, printable(region.problem));
   }
   return format_table(rows) + (problems.empty() ? "" : "\n" + problems);
+}
+
+Json tenants_json(const std::vector<TenantInfo>& tenants) {
+  Json list = Json::array();
+  for (const TenantInfo& tenant : tenants) {
+    Json tokens = Json::array();
+    for (const auto& [number, issued, expires] : tenant.tokens)
+      tokens.push_back({{"number", number}, {"issued", issued}, {"expires", expires}});
+    list.push_back({{"name", tenant.name},
+                    {"quota_bytes", tenant.quota_bytes},
+                    {"used_bytes", tenant.used_bytes},
+                    {"weight", tenant.weight},
+                    {"tokens", tokens}});
+  }
+  return list;
+}
+
+std::string format_tenants(const std::vector<TenantInfo>& tenants) {
+  if (tenants.empty()) return "";
+  const std::uint64_t now = std::chrono::system_clock::now().time_since_epoch() / 1s;
+  std::vector<std::vector<std::string>> rows{{"TENANT", "REGIONS", "QUOTA", "WEIGHT", "TOKENS"}};
+  for (const TenantInfo& tenant : tenants) {
+    std::string tokens;
+    for (const auto& [number, issued, expires] : tenant.tokens) {
+      tokens += (tokens.empty() ? "" : ", ") + std::to_string(number);
+      if (expires != 0)
+        tokens +=
+            fmt::format(" (for {})", format_duration(1s * (expires - std::min(expires, now))));
+    }
+    rows.push_back({printable(tenant.name), format_size(tenant.used_bytes),
+                    tenant.quota_bytes == 0 ? "-" : format_size(tenant.quota_bytes),
+                    std::to_string(tenant.weight), tokens.empty() ? "none" : tokens});
+  }
+  return format_table(rows);
 }
 
 }  // namespace farspan::cli

@@ -45,4 +45,7 @@ Json regions_json(const std::vector<RegionInfo>& regions);
 /// A table, and then a line for each region that is not healthy.
 std::string format_regions(const std::vector<RegionInfo>& regions);
 
+Json tenants_json(const std::vector<TenantInfo>& tenants);
+std::string format_tenants(const std::vector<TenantInfo>& tenants);
+
 }  // namespace farspan::cli

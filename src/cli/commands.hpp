@@ -10,6 +10,8 @@ void add_put_command(Command& parent);
 void add_get_command(Command& parent);
 void add_ls_command(Command& parent);
 void add_rm_command(Command& parent);
+void add_share_command(Command& parent);
+void add_tenant_command(Command& parent);
 void add_status_command(Command& parent);
 void add_drain_command(Command& parent);
 void add_run_command(Command& parent);

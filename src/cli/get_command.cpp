@@ -12,10 +12,11 @@ namespace {
 struct Get : Client {
   std::string name;
   std::string file;
+  OpenOptions options;
 
   int run() {
     Pool pool = connect();
-    const Region region = pool.open(name);
+    const Region region = pool.open(name, options);
     files::Output output(file, region.size());
     const auto start = Clock::now();
     {
@@ -49,6 +50,10 @@ void add_get_command(Command& parent) {
                .help = "Where to write; - is standard output",
                .required = true,
                .assign = text_into(get->file)});
+  command.add({.name = "--owner",
+               .placeholder = "TENANT",
+               .help = "The region is this tenant's, who has shared it",
+               .assign = text_into(get->options.owner)});
   get->declare(command);
   command.run = [get] { return get->run(); };
 }

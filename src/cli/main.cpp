@@ -27,8 +27,10 @@ int run(int argc, const char* const* argv) {
   add_get_command(root);
   add_ls_command(root);
   add_rm_command(root);
+  add_share_command(root);
   add_status_command(root);
   add_drain_command(root);
+  add_tenant_command(root);
   add_run_command(root);
   add_topo_command(root);
   add_plan_command(root);

@@ -72,8 +72,10 @@ void add_serve_command(Command& parent) {
   command.examples = {
       "farspan serve --memory 8GiB",
       "farspan serve --memory 8GiB --listen 127.0.0.1:0 --join farspan://127.0.0.1:7411",
-      "farspan serve --memory 200GiB --listen 10.0.0.5:7411 --insecure --state /var/lib/farspan",
-      "farspan serve --memory 200GiB --listen 0.0.0.0 --insecure --etcd e1,e2,e3 --zone rack-4"};
+      "farspan serve --memory 200GiB --listen 10.0.0.5 --secret-file secret --state "
+      "/var/lib/farspan",
+      "farspan serve --memory 200GiB --listen 0.0.0.0 --secret-file secret --etcd e1,e2,e3 --zone "
+      "r4"};
   command.add_settings(*settings);
   command.run = [settings] { return serve_until_stopped(*settings); };
 }

@@ -63,14 +63,16 @@ std::string as_json(const PoolStatus& status, const Summary& summary) {
     stores.push_back({{"name", store.name},
                       {"fingerprint", store.fingerprint},
                       {"copies", store.copies},
-                      {"label", store.label}});
+                      {"label", store.label},
+                      {"tenant", store.tenant}});
   }
   return format_json({{"healthy", summary.healthy()},
                       {"memory_bytes", summary.memory_bytes},
                       {"used_bytes", summary.used_bytes},
                       {"nodes", nodes},
                       {"regions", regions_json(status.regions)},
-                      {"stores", stores}});
+                      {"stores", stores},
+                      {"tenants", tenants_json(status.tenants)}});
 }
 
 std::string state_of(const NodeInfo& node) {
@@ -93,10 +95,12 @@ std::string format_stores(const PoolStatus& status) {
     bytes += node.up ? node.store_bytes : 0;
   }
   std::vector<std::vector<std::string>> rows{{"COPIES", "FINGERPRINT", "NAME"}};
+  if (!status.tenants.empty()) rows.back().insert(rows.back().end() - 1, "TENANT");
   for (const StoreInfo& store : status.stores) {
     rows.push_back(
         {std::to_string(store.copies), quote(store.fingerprint),
          printable(store.name) + (store.label.empty() ? "" : " +" + printable(store.label))});
+    if (!status.tenants.empty()) rows.back().insert(rows.back().end() - 1, printable(store.tenant));
   }
   return fmt::format("\nStores: {}, with {} keys and copies in {} that regions leave\n{}",
                      status.stores.size(), keys, format_size(bytes), format_table(rows));
@@ -123,7 +127,8 @@ std::string as_text(const PoolStatus& status, const Summary& summary) {
       status.nodes.size() - summary.nodes_down, status.nodes.size(),
       format_size(summary.used_bytes), format_size(summary.memory_bytes), format_table(rows),
       status.regions.size() - summary.regions_unhealthy, status.regions.size());
-  return text + format_regions(status.regions) + format_stores(status);
+  return text + format_regions(status.regions) + format_stores(status) +
+         (status.tenants.empty() ? "" : "\n" + format_tenants(status.tenants));
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 farspan_layer(client
-  SOURCES atlas.cpp completion.cpp contacts.cpp direct_fetch.cpp enrolment.cpp errand.cpp fetch.cpp
-          gateway.cpp job.cpp network.cpp operation.cpp peer.cpp pool.cpp port.cpp put.cpp region.cpp
-          region_transfers.cpp registry.cpp reviser.cpp session.cpp step.cpp write_order.cpp
+  SOURCES access.cpp atlas.cpp completion.cpp contacts.cpp direct_fetch.cpp enrolment.cpp errand.cpp
+          fetch.cpp gateway.cpp job.cpp network.cpp operation.cpp peer.cpp pool.cpp port.cpp put.cpp
+          region.cpp region_transfers.cpp registry.cpp reviser.cpp session.cpp step.cpp write_order.cpp
           store/batch.cpp store/cutter.cpp store/part.cpp store/part_get.cpp store/part_put.cpp
           store/quest.cpp store/roll.cpp store/shift.cpp
   USES farspan_device farspan_transport)

@@ -183,6 +183,9 @@ void Atlas::revise() {
       return;
     }
     is_removed_ = true;
+    // If it is only shared no longer, its windows would go on showing it.
+    lock.lock();
+    for (const auto& [id, slab] : slabs_) slab->close();
   }
   told_tears_ = tears;
   given_ = question;

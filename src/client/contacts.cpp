@@ -118,6 +118,9 @@ RegionReply Contacts::find(Deadline deadline, Duration head_start) {
     if (!outcome) continue;
     ++heard;
     if (outcome->error) {
+      // The other nodes would only say the same.
+      if (failure && failure->code() == ErrorCode::denied) continue;
+      if (outcome->error->code() == ErrorCode::denied) failure.reset();
       failure = make_error(outcome->error->code(), "{}{}{}", failure ? failure->what() : "",
                            failure ? "; " : "", outcome->error->what());
       continue;

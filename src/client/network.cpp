@@ -34,6 +34,10 @@ void Network::open() {
     obstacle_ = fmt::format("the transport is {}", to_string(wanted));
     return;
   }
+  if (*settings_.tls_data) {
+    obstacle_ = "tls-data rules out RDMA";
+    return;
+  }
   try {
     auto fabric = std::make_unique<Fabric>(*settings_.rdma_devices);
     fabric->check_limits(staging_bytes(), Bounce::kChunkBytes);

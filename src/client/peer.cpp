@@ -103,11 +103,13 @@ class Peer::Parcel final : public transport::Exchange {
 };
 
 Peer::Peer(transport::Endpoint endpoint, Transport transport, std::string reason,
-           const ClientSettings& settings, const transport::rdma::Fabric* fabric)
+           const ClientSettings& settings, const transport::Access& access,
+           const transport::rdma::Fabric* fabric)
     : endpoint_(std::move(endpoint)),
       transport_(transport),
       reason_(std::move(reason)),
       settings_(settings),
+      access_(access),
       ways_(2 * *settings.threads) {
   if (fabric != nullptr) board_.emplace(*fabric, name(), ways_.size());
 }
@@ -149,7 +151,8 @@ void Peer::open(Way& way, Lane& lane) {
       .timeout = *settings_.timeout,
       .slow_after = *settings_.hedge,
       .silent_after = std::min(*settings_.failover, *settings_.timeout / 2),
-      .silent_since = &way.socket_silent_since};
+      .silent_since = &way.socket_silent_since,
+      .access = access_};
   transport::rdma::RdmaLink::Options for_rails{options, name(), lane.index(),
                                                settings_.transport == Transport::automatic};
   for_rails.silent_since = &way.rails_silent_since;

@@ -47,7 +47,8 @@ class Peer {
  public:
   /// `fabric` is set for the transport rdma.
   Peer(transport::Endpoint endpoint, Transport transport, std::string reason,
-       const ClientSettings& settings, const transport::rdma::Fabric* fabric);
+       const ClientSettings& settings, const transport::Access& access,
+       const transport::rdma::Fabric* fabric);
   ~Peer();
 
   [[nodiscard]] const std::string& name() const { return endpoint_.name; }
@@ -103,6 +104,7 @@ class Peer {
   const Transport transport_;
   const std::string reason_;
   const ClientSettings& settings_;
+  const transport::Access& access_;
   std::optional<transport::rdma::Board> board_;
   std::once_flag connects_;
   std::shared_future<void> connected_;

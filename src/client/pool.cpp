@@ -1,6 +1,7 @@
 #include "client/pool.hpp"
 
 #include "base/fail.hpp"
+#include "client/access.hpp"
 
 namespace farspan::client {
 namespace {
@@ -14,7 +15,8 @@ Pool::Pool(ClientSettings settings, std::vector<transport::Endpoint> nodes,
            std::shared_ptr<void> embedded)
     : embedded_(std::move(embedded)),
       settings_(std::move(settings)),
-      session_(std::move(nodes), *settings_.timeout) {
+      access_(access_for(settings_)),
+      session_(std::move(nodes), *settings_.timeout, {access_.credential, true}) {
   if (settings_.transport == Transport::shm && !transport::is_local(session_.contact().id)) {
     fail(ErrorCode::unsupported,
          "node {} offers no shared memory: {}; use the transport tcp or auto",
@@ -72,6 +74,7 @@ std::unique_ptr<Peer> Pool::meet(const protocol::NodeRef& node) {
   using transport::Endpoint;
   const auto make = [&](Endpoint endpoint, Transport transport, std::string reason) {
     return std::make_unique<Peer>(std::move(endpoint), transport, std::move(reason), settings_,
+                                  access_,
                                   transport == Transport::rdma ? network_.fabric() : nullptr);
   };
   const Transport wanted = *settings_.transport;

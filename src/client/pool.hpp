@@ -52,6 +52,7 @@ class Pool {
 
   const std::shared_ptr<void> embedded_;
   const ClientSettings settings_;
+  const transport::Access access_;
   Network network_{settings_};
   Gateways gateways_{settings_, network_};
   Registry registry_;

@@ -51,13 +51,19 @@ std::shared_ptr<Region> Region::create(const std::shared_ptr<Pool>& pool, std::s
 }
 
 std::shared_ptr<Region> Region::open(const std::shared_ptr<Pool>& pool, std::string_view name,
-                                     bool writes, Deadline deadline) {
+                                     const OpenOptions& options) {
+  const bool writes = options.mode == Mode::write;
+  if (!options.owner.empty()) protocol::check_tenant_name(options.owner);
   return with_context(
       [&] {
-        return fmt::format("cannot open {}{}", protocol::describe_region(name),
+        return fmt::format("cannot open {}{}{}", protocol::describe_region(name),
+                           options.owner.empty() ? "" : " of tenant \"" + options.owner + '"',
                            writes ? " for writing" : "");
       },
-      [&] { return acquire(pool, Type::open, {.name = std::string(name)}, writes, deadline); });
+      [&] {
+        return acquire(pool, Type::open, {.name = std::string(name), .other = options.owner},
+                       writes, options.deadline);
+      });
 }
 
 std::shared_ptr<Region> Region::acquire(const std::shared_ptr<Pool>& pool, Type type,

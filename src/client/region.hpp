@@ -29,7 +29,7 @@ class Region {
   static std::shared_ptr<Region> create(const std::shared_ptr<Pool>& pool, std::string_view name,
                                         std::uint64_t size, const CreateOptions& options);
   static std::shared_ptr<Region> open(const std::shared_ptr<Pool>& pool, std::string_view name,
-                                      bool writes, Deadline deadline);
+                                      const OpenOptions& options);
 
   Region(std::shared_ptr<Pool> pool, const protocol::RegionReply& opened, std::uint64_t lease);
   ~Region();

@@ -34,7 +34,7 @@ Session::Presence::~Presence() {
   --session_.presences_;
 }
 
-Session::Session(std::vector<transport::Endpoint> nodes, Duration timeout)
+Session::Session(std::vector<transport::Endpoint> nodes, Duration timeout, transport::Access access)
     : timeout_(timeout),
       caller_({.timeout = timeout,
                .pings = true,
@@ -44,7 +44,8 @@ Session::Session(std::vector<transport::Endpoint> nodes, Duration timeout)
                      // The node takes this for our death unless it hears from us soon.
                      ++generation_;
                      heart_.fire_by(Clock::now());
-                   }}),
+                   },
+               .access = std::move(access)}),
       contacts_(caller_, std::move(nodes), [this] {
         ++generation_;
         beat_by(Clock::now());
@@ -127,6 +128,10 @@ std::string Session::call(Type type, protocol::StoreRequest request, Deadline de
   return call_in_pool(type, std::move(request), deadline);
 }
 
+std::string Session::call(Type type, protocol::TenantRequest request, Deadline deadline) {
+  return call_in_pool(type, std::move(request), deadline);
+}
+
 std::string Session::acquire(Type type, RegionRequest& request, Deadline deadline) {
   const auto compose = [&](unsigned /*tries*/) {
     if (request.lease != 0) undo_later(std::exchange(request.lease, 0));
@@ -140,7 +145,8 @@ std::string Session::acquire(Type type, RegionRequest& request, Deadline deadlin
   } catch (const Error& error) {
     const ErrorCode code = error.code();
     const bool was_refused = code == ErrorCode::not_found || code == ErrorCode::busy ||
-                             code == ErrorCode::already_exists || code == ErrorCode::no_space;
+                             code == ErrorCode::already_exists || code == ErrorCode::no_space ||
+                             code == ErrorCode::denied;
     if (!was_refused && request.lease != 0) undo_later(request.lease);
     throw;
   }

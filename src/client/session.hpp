@@ -7,6 +7,7 @@
 #include "base/system.hpp"
 #include "client/contacts.hpp"
 #include "protocol/stores.hpp"
+#include "protocol/tenants.hpp"
 
 namespace farspan::client {
 
@@ -27,7 +28,7 @@ class Session {
   };
 
   /// Throws unless one of the nodes answers.
-  Session(std::vector<transport::Endpoint> nodes, Duration timeout);
+  Session(std::vector<transport::Endpoint> nodes, Duration timeout, transport::Access access);
   ~Session();
 
   /// The node that answered first.
@@ -41,6 +42,7 @@ class Session {
   std::string call(protocol::Type type, const protocol::RegionRequest& request, Deadline deadline);
   std::string call(protocol::Type type, protocol::DrainRequest request, Deadline deadline);
   std::string call(protocol::Type type, protocol::StoreRequest request, Deadline deadline);
+  std::string call(protocol::Type type, protocol::TenantRequest request, Deadline deadline);
 
   /// Like `call`, for a request that takes a lease, whose token it puts in `request`. If it fails,
   /// whatever it has done or may yet do is undone in the background.

@@ -11,6 +11,7 @@
 #include "control/keys.hpp"
 #include "control/membership.hpp"
 #include "control/placement.hpp"
+#include "control/tenants.hpp"
 #include "protocol/encoding.hpp"
 
 namespace farspan::control {
@@ -21,20 +22,6 @@ using protocol::SlabOrder;
 using protocol::Type;
 using Record = Coordinator::Record;
 using Request = Coordinator::Request;
-
-/// Throws unless the request may change this scratch region, and notes that it is the latest.
-void claim_scratch(Record& record, const Request& request) {
-  if (request.lease == 0 || record.lease != request.lease) {
-    fail(ErrorCode::fenced, "another writer has taken over");
-  }
-  if (!record.name.empty()) {
-    fail(ErrorCode::invalid_argument, "{} has a name already, which fixed its size",
-         protocol::describe_region(record.name));
-  }
-  if (request.step < record.step) fail(ErrorCode::cancelled, "a later request replaced this one");
-  record.step = request.step;
-  record.writer_is_idle = false;
-}
 
 /// The whole rows that hold `size` bytes.
 std::uint64_t blocks_for(const Record& record, std::uint64_t size) {
@@ -93,25 +80,46 @@ void trim_extents(Record& record) {
 
 }  // namespace
 
+/// Throws unless the request may change this scratch region, and notes that it is the latest.
+void Coordinator::claim_scratch(Record& record, const Request& request) {
+  check_owner(record, request);
+  if (request.lease == 0 || record.lease != request.lease) {
+    fail(ErrorCode::fenced, "another writer has taken over");
+  }
+  if (!record.name.empty()) {
+    fail(ErrorCode::invalid_argument, "{} has a name already, which fixed its size",
+         protocol::describe_region(record.name));
+  }
+  if (request.step < record.step) fail(ErrorCode::cancelled, "a later request replaced this one");
+  record.step = request.step;
+  record.writer_is_idle = false;
+}
+
 std::uint64_t Coordinator::find(const Request& request) {
   if (request.region != 0) return request.region;
   protocol::check_name(request.name);
-  const auto entry = catalog_.get(key::name(request.name));
+  const std::string& owner = request.other.empty() ? request.tenant : request.other;
+  protocol::check_tenant_name(owner);
+  const auto entry = catalog_.get(key::name(owner, request.name));
   if (!entry) fail_missing();
   return key::last_id(entry->value);
 }
 
-void Coordinator::check_name_is_free(const std::string& name, Transaction* change) {
-  protocol::check_name(name);
-  if (catalog_.get(key::name(name))) {
+void Coordinator::check_name_is_free(const Request& request, Transaction* change) {
+  protocol::check_name(request.name);
+  const std::string name = key::name(request.tenant, request.name);
+  if (catalog_.get(name)) {
     fail(ErrorCode::already_exists, "the name is taken; remove that region first");
   }
-  if (change != nullptr) change->conditions.push_back({key::name(name), 0});
+  if (change != nullptr) change->conditions.push_back({name, 0});
 }
 
 Record Coordinator::create(const Request& request) {
-  if (!request.name.empty()) check_name_is_free(request.name, nullptr);
-  Record record{.redundancy = request.redundancy, .label = request.label, .epoch = 1};
+  if (!request.name.empty()) check_name_is_free(request, nullptr);
+  Record record{.redundancy = request.redundancy,
+                .label = request.label,
+                .epoch = 1,
+                .tenant = request.tenant};
   if (record.redundancy != Redundancy() || !record.label.empty()) {
     const Roster roster(catalog_);
     const Placer placer(roster, 0);
@@ -134,7 +142,7 @@ Record Coordinator::create(const Request& request) {
     record = extend(own, false);
     return request.name.empty() ? record : publish(own);
   } catch (const Error&) {
-    release({.lease = request.lease, .undo = true});
+    release({.lease = request.lease, .undo = true, .tenant = request.tenant});
     throw;
   }
 }
@@ -151,7 +159,8 @@ Record Coordinator::extend(const Request& request, bool with_spare) {
     const std::uint64_t spare = std::clamp<std::uint64_t>(has / 4, 1, 4 * protocol::kMaxSlabBlocks);
     const std::uint64_t wanted =
         round_up(std::max(needs - has, spare), protocol::kGroupBlocks * record.redundancy.data());
-    reserve(request, needs - has, with_spare ? wanted : needs - has);
+    const bool has_spare = with_spare && wanted <= blocks_within_quota(record) / 2;
+    reserve(request, needs - has, has_spare ? wanted : needs - has);
   }
   return ledger_.update(request.region, [&](Record& current, Transaction&) {
     claim_scratch(current, request);
@@ -187,13 +196,15 @@ void Coordinator::reserve(const Request& request, std::uint64_t blocks, std::uin
       return true;
     });
 
+    have_stores_give_way(record.tenant);
     const Duration allowed = 20s * (1 + divide_up(wanted, protocol::kMaxSlabBlocks));
     std::vector<std::pair<std::uint64_t, std::future<std::string>>> replies;
     for (const protocol::Column& column : record.columns_of(record.pending)) {
       for (const auto& slab : column.slabs) {
         const codec::Place place =
             codec::place_of(record.redundancy, {record.id, column.place}, slab.piece);
-        const SlabOrder order{record.id, record.epoch, slab.id, place.piece, column.blocks};
+        const SlabOrder order{record.id,   record.epoch,  slab.id,
+                              place.piece, column.blocks, record.tenant};
         replies.emplace_back(
             slab.node.id, ledger_.fleet().send(slab.node, Type::reserve, encode(order), allowed));
       }
@@ -219,23 +230,27 @@ void Coordinator::reserve(const Request& request, std::uint64_t blocks, std::uin
 
 Record Coordinator::publish(const Request& request) {
   return ledger_.update(request.region, [&](Record& record, Transaction& change) {
+    check_owner(record, request);
     // An earlier request may have timed out and yet succeeded.
     if (record.name == request.name && record.lease == request.lease && !record.name.empty()) {
       return true;
     }
     claim_scratch(record, request);
-    check_name_is_free(request.name, &change);
+    check_name_is_free(request, &change);
     record.name = request.name;
     record.size = std::min(record.size, request.size);
     trim_extents(record);
-    change.puts.push_back({key::name(record.name), key::id(record.id)});
+    change.puts.push_back({key::name(record.tenant, record.name), key::id(record.id)});
     change.erases.push_back(key::scratch(record.id));
     return true;
   });
 }
 
 void Coordinator::remove(const Request& request) {
-  ledger_.update(find(request), [](Record&, Transaction&) { return false; });
+  ledger_.update(find(request), [&](Record& record, Transaction&) {
+    check_owner(record, request);
+    return false;
+  });
 }
 
 void Coordinator::sweep() {

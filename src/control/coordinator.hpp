@@ -23,13 +23,22 @@ class Coordinator {
   Record revise(const Request& request);
   void release(const Request& request);
   void remove(const Request& request);
+  void share(const Request& request);
 
   /// Frees the scratch regions whose sessions have ended.
   void sweep();
 
  private:
   std::uint64_t find(const Request& request);
-  void check_name_is_free(const std::string& name, Transaction* change);
+  /// Throws unless the caller owns it: as if there were no such region, unless it may read it.
+  static void check_owner(const Record& record, const Request& request);
+  /// What the caller may know of it. Throws as if there were none, unless it may read it.
+  static Record view_for(Record record, const Request& request);
+  static void claim_scratch(Record& record, const Request& request);
+  void check_name_is_free(const Request& request, Transaction* change);
+  /// The most blocks that its tenant's quota leaves the region to grow by.
+  std::uint64_t blocks_within_quota(const Record& record);
+  void have_stores_give_way(const std::string& tenant);
   void grant_lease(const Request& request, Record& record, Transaction& change);
   Record shut_out_old_writers(const Record& record);
   Record extend(const Request& request, bool with_spare);

@@ -17,9 +17,10 @@ class Fleet {
 
   static constexpr Duration kAllowance = 20s;
 
-  /// With `yields`, its traffic gives way to all other on the network.
-  explicit Fleet(std::uint64_t self, bool yields = false)
-      : self_(self), caller_({.timeout = kSilence, .pings = true, .yields = yields}) {}
+  /// With `yields`, its traffic gives way to all other on the network. `secret` may be null.
+  explicit Fleet(std::uint64_t self, bool yields = false, const protocol::Secret* secret = nullptr)
+      : self_(self),
+        caller_({.timeout = kSilence, .pings = true, .yields = yields, .access = access(secret)}) {}
 
   /// A node that answers pings gets up to `allowed` for the request. An id of 0 accepts any node.
   [[nodiscard]] std::future<std::string> send(const protocol::NodeRef& node, protocol::Type type,
@@ -37,6 +38,11 @@ class Fleet {
   void cancel_all() { caller_.cancel_all(); }
 
  private:
+  static transport::Access access(const protocol::Secret* secret) {
+    if (secret == nullptr) return {};
+    return {[own = secret->credential({protocol::Role::node})] { return own; }, true};
+  }
+
   transport::Endpoint endpoint(const protocol::NodeRef& node) {
     if (node.id == self_) return transport::Endpoint::local(node.address, node.id);
     std::unique_lock lock(mutex_);

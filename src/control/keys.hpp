@@ -65,14 +65,27 @@ inline std::string draining(std::uint64_t node) { return kDraining + id(node); }
 inline constexpr const char* kRegions = "regions/";
 inline std::string region(std::uint64_t region) { return kRegions + id(region); }
 
-/// The id of the region. Names are per tenant, and every client is the tenant "default".
-inline std::string name(std::string_view name) { return fmt::format("names/default/{}", name); }
+/// The id of the region.
+inline std::string name(std::string_view tenant, std::string_view name) {
+  return fmt::format("names/{}/{}", tenant, name);
+}
 
 /// A StoreRecord.
 inline constexpr const char* kStores = "stores/";
-inline std::string store(std::string_view name) {
-  return fmt::format("{}default/{}", kStores, name);
+inline std::string store(std::string_view tenant, std::string_view name) {
+  return fmt::format("{}{}/{}", kStores, tenant, name);
 }
+
+/// A TenantRecord. The default tenant has none.
+inline constexpr const char* kTenants = "tenants/";
+inline std::string tenant(std::string_view name) { return fmt::format("{}{}", kTenants, name); }
+
+/// What the tenant's regions take of its quota, written as an id is. It changes with their records.
+inline constexpr const char* kUsage = "usage/";
+inline std::string usage(std::string_view tenant) { return fmt::format("{}{}", kUsage, tenant); }
+
+/// Empty. Put again when a tenant's record changes, or the usage of one that has a quota.
+inline constexpr const char* kTenancy = "tenancy";
 
 /// The session's generation. Expires after the scratch timeout, or soon after its connection
 /// closes.

@@ -57,8 +57,9 @@ void Coordinator::grant_lease(const Request& request, Record& record, Transactio
 
 Record Coordinator::open(const Request& request) {
   const std::uint64_t region = find(request);
-  if (request.lease == 0) return ledger_.get(region);
+  if (request.lease == 0) return view_for(ledger_.get(region), request);
   const Record record = ledger_.update(region, [&](Record& current, Transaction& change) {
+    check_owner(current, request);
     if (current.name.empty()) fail_missing();
     if (current.writer != 0) {
       if (catalog_.get(key::writer(current.writer))) {
@@ -76,7 +77,7 @@ Record Coordinator::open(const Request& request) {
   try {
     return shut_out_old_writers(record);
   } catch (const Error&) {
-    release({.lease = request.lease});
+    release({.lease = request.lease, .tenant = request.tenant});
     throw;
   }
 }
@@ -111,7 +112,7 @@ Record Coordinator::shut_out_old_writers(const Record& record) {
 }
 
 Record Coordinator::revise(const Request& request) {
-  Record record = ledger_.get(request.region);
+  Record record = view_for(ledger_.get(request.region), request);
   const bool has_news = request.torn || !request.doubted.empty() || record.writer_is_idle;
   if (request.lease == 0 || record.lease != request.lease || !has_news) return record;
 
@@ -146,7 +147,7 @@ void Coordinator::release(const Request& request) {
   if (!entry) return;
   try {
     ledger_.update(key::parse_lease(entry->value).second, [&](Record& record, Transaction&) {
-      if (record.lease != request.lease) return true;
+      if (record.lease != request.lease || record.tenant != request.tenant) return true;
       record.writer = record.lease = 0;
       record.writer_is_idle = false;
       const bool undoes_creation = request.undo && !record.reopened;

@@ -1,6 +1,7 @@
 #include "control/ledger.hpp"
 
 #include "control/keys.hpp"
+#include "control/tenants.hpp"
 #include "protocol/encoding.hpp"
 
 namespace farspan::control {
@@ -14,7 +15,7 @@ using Record = Ledger::Record;
 constexpr Duration kReviewWait = 2s;
 
 struct Difference {
-  /// Those that must free or fill something.
+  /// Those that must free or fill something, or change who may read it.
   std::map<std::uint64_t, NodeRef> nodes;
   /// A slab has been dropped, or has got further on its way in.
   bool has_moves = false;
@@ -25,6 +26,7 @@ Difference compare(const Record& before, const Record& after) {
   auto had = before.holdings();
   for (const auto& [slab, held] : after.holdings()) {
     const auto old = had.extract(slab);
+    if (after.sharing != before.sharing) found.nodes[held.node.id] = held.node;
     if (old && old.mapped() == held) continue;
     const bool has_shrunk = old && held.blocks < old.mapped().blocks;
     if (has_shrunk || held.state == SlabRecord::State::planned)
@@ -89,17 +91,20 @@ std::optional<Record> Ledger::commit(std::uint64_t region, const Edit& edit, boo
     if (stays) {
       change.puts.push_back({entry->key, encode(record)});
     } else {
-      change.erases = {entry->key,
-                       record.name.empty() ? key::scratch(region) : key::name(record.name)};
+      change.erases = {entry->key, record.name.empty() ? key::scratch(region)
+                                                       : key::name(record.tenant, record.name)};
     }
     if (before.lease != 0 && (!stays || record.lease != before.lease)) {
       change.erases.push_back(key::lease(before.lease));
     }
 
+    charge_quota(catalog_, record.tenant, quota_bytes(before), stays ? quota_bytes(record) : 0,
+                 change);
+
     auto [nodes, has_moves] = compare(before, stays ? record : Record{});
     std::erase_if(nodes, [&](const auto& node) { return !catalog_.get(key::node(node.first)); });
     for (const auto& [id, node] : nodes) change.puts.push_back({key::review(id, region), ""});
-    if (has_moves) change.puts.push_back({key::kLayouts, ""});
+    if (has_moves || record.sharing != before.sharing) change.puts.push_back({key::kLayouts, ""});
     if (has_moves || record.unsettled != before.unsettled || record.damage != before.damage) {
       change.puts.push_back({key::attend(region), ""});
     }

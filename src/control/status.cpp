@@ -2,6 +2,7 @@
 
 #include "control/keys.hpp"
 #include "control/stores.hpp"
+#include "control/tenants.hpp"
 
 namespace farspan::control {
 namespace {
@@ -50,9 +51,26 @@ void judge(const RegionRecord& record, const Roster& roster, RegionInfo& info) {
   }
 }
 
+std::vector<TenantInfo> tenants_for(Catalog& catalog, const protocol::Identity& caller) {
+  const std::uint64_t now = calendar_time();
+  std::vector<TenantInfo> all;
+  for (const auto& [record, used] : caller.role == protocol::Role::tenant
+                                        ? std::vector{get_tenant(catalog, caller.tenant)}
+                                        : list_tenants(catalog)) {
+    TenantInfo& info = all.emplace_back(TenantInfo{record.name, record.quota, record.weight, used});
+    for (const protocol::TokenRecord& token : record.tokens) {
+      if (token.works_at(now)) info.tokens.push_back({token.number, token.issued, token.expires});
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
-PoolStatus pool_status(const Ledger& ledger, bool with_scratch) {
+PoolStatus pool_status(const Ledger& ledger, const protocol::Identity& caller, bool is_whole) {
+  const auto sees_all_of = [&](const std::string& tenant) {
+    return tenant == caller.tenant || (is_whole && caller.role != protocol::Role::tenant);
+  };
   // Regions first, so that every node that they name has joined by the time that nodes are listed.
   const std::vector<RegionRecord> regions = ledger.list();
   const Roster roster(ledger.catalog());
@@ -63,19 +81,26 @@ PoolStatus pool_status(const Ledger& ledger, bool with_scratch) {
                             node.labels, is_draining, node.under_pressure, node.spill_bytes,
                             node.spilled_bytes, node.store_bytes, node.store_keys});
   }
-  if (with_scratch) {
-    for (const protocol::StoreRecord& store : list_stores(ledger.catalog()))
-      status.stores.push_back({store.name, store.fingerprint, store.copies, store.label});
+  if (is_whole) {
+    for (const protocol::StoreRecord& store : list_stores(ledger.catalog())) {
+      if (!sees_all_of(store.tenant)) continue;
+      status.stores.push_back(
+          {store.name, store.fingerprint, store.copies, store.label, store.tenant});
+    }
+    status.tenants = tenants_for(ledger.catalog(), caller);
   }
   const auto writers = key::last_ids(ledger.catalog().list(key::kWriters));
 
   for (const RegionRecord& record : regions) {
-    if (record.name.empty() && !with_scratch) continue;
+    if (record.name.empty() && !is_whole) continue;
+    if (!sees_all_of(record.tenant) && !(is_whole && record.sharing.has(caller.tenant))) continue;
     RegionInfo info{.name = record.name,
                     .size = record.size,
                     .has_writer = writers.contains(record.writer),
                     .redundancy = record.redundancy,
-                    .label = record.label};
+                    .label = record.label,
+                    .tenant = record.tenant};
+    if (sees_all_of(record.tenant)) info.readers = record.sharing.readers;
     for (const protocol::NodeRef& node : nodes_of(record.extents))
       info.nodes.push_back(node.address);
     std::sort(info.nodes.begin(), info.nodes.end());
@@ -83,7 +108,9 @@ PoolStatus pool_status(const Ledger& ledger, bool with_scratch) {
     status.regions.push_back(std::move(info));
   }
   std::sort(status.regions.begin(), status.regions.end(),
-            [](const RegionInfo& a, const RegionInfo& b) { return a.name < b.name; });
+            [](const RegionInfo& a, const RegionInfo& b) {
+              return std::tie(a.tenant, a.name) < std::tie(b.tenant, b.name);
+            });
   return status;
 }
 

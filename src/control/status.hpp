@@ -1,10 +1,11 @@
 #pragma once
 
 #include "control/ledger.hpp"
+#include "farspan/status.hpp"
 
 namespace farspan::control {
 
-/// The nodes, and the regions sorted by name.
-PoolStatus pool_status(const Ledger& ledger, bool with_scratch);
+/// What the caller may see. Unless it `is_whole`, that is the nodes and its own named regions.
+PoolStatus pool_status(const Ledger& ledger, const protocol::Identity& caller, bool is_whole);
 
 }  // namespace farspan::control

@@ -41,14 +41,15 @@ std::optional<protocol::StoreReply> make_store(Catalog& catalog, const StoreRequ
                           .name = wanted.name,
                           .fingerprint = wanted.fingerprint,
                           .copies = std::max(wanted.copies, 1U),
-                          .label = wanted.label};
+                          .label = wanted.label,
+                          .tenant = wanted.tenant};
   protocol::StoreReply reply = describe(store, Roster(catalog));
   if (reply.nodes.size() < store.copies) {
     fail(ErrorCode::no_space, "it needs {} {}, and the pool has {} up{}", store.copies,
          store.copies == 1 ? "node" : "nodes", reply.nodes.size(),
          store.label.empty() ? "" : " with the label " + quote(store.label));
   }
-  const std::string name = key::store(store.name);
+  const std::string name = key::store(store.tenant, store.name);
   if (!catalog.commit({.conditions = {{name, 0}}, .puts = {{name, encode(store)}}})) return {};
   return reply;
 }
@@ -59,7 +60,7 @@ protocol::StoreReply open_store(Catalog& catalog, const StoreRequest& request) {
   check_request(request);
   const std::uint64_t id = request.store.id;
   while (true) {
-    const auto entry = catalog.get(key::store(request.store.name));
+    const auto entry = catalog.get(key::store(request.store.tenant, request.store.name));
     if (!entry && id == 0) {
       if (!request.creates) fail(ErrorCode::not_found, "the pool has no such store");
       if (auto made = make_store(catalog, request)) return *made;
@@ -74,7 +75,7 @@ protocol::StoreReply open_store(Catalog& catalog, const StoreRequest& request) {
 
 void remove_store(Catalog& catalog, const StoreRequest& request) {
   check_request(request);
-  const std::string name = key::store(request.store.name);
+  const std::string name = key::store(request.store.tenant, request.store.name);
   if (!catalog.get(name)) fail(ErrorCode::not_found, "the pool has no such store");
   catalog.commit({.puts = {{key::kMembers, ""}}, .erases = {name}});
 }

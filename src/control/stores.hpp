@@ -9,7 +9,7 @@ namespace farspan::control {
 /// Makes it if there is none and the request says so.
 protocol::StoreReply open_store(Catalog& catalog, const protocol::StoreRequest& request);
 void remove_store(Catalog& catalog, const protocol::StoreRequest& request);
-/// Sorted by name.
+/// Of all tenants.
 std::vector<protocol::StoreRecord> list_stores(Catalog& catalog);
 
 protocol::StoreReply describe(const protocol::StoreRecord& store, const Roster& roster);

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "codec/value_sums.hpp"
 #include "control/drains.hpp"
 #include "control/status.hpp"
 #include "control/stores.hpp"
@@ -38,6 +39,7 @@ Workers& ControlService::workers_for(Type type) {
            "node {} keeps its catalog in etcd; give --etcd instead of --join", parts_.self.address);
     case Type::fence: return fences_;
     case Type::attach: return heartbeats_;
+    case Type::review_tenants:
     case Type::review: return reviews_;
     case Type::reserve: return reservations_;
     case Type::create:
@@ -51,6 +53,8 @@ Workers& ControlService::workers_for(Type type) {
     case Type::undrain:
     case Type::store_open:
     case Type::store_remove:
+    case Type::share:
+    case Type::tenant:
     case Type::list:
     case Type::status: return clients_;
     default:
@@ -60,19 +64,26 @@ Workers& ControlService::workers_for(Type type) {
 }
 
 void ControlService::on_request(transport::Connection& connection, const protocol::Header& request,
-                                transport::Bytes payload,
+                                transport::Bytes payload, const protocol::Identity& caller,
                                 const std::shared_ptr<Attachment>& attachment) {
-  workers_for(request.type)
-      .submit(
-          [this, type = request.type, text = std::string(transport::text_of(payload)), attachment,
-           deferred = connection.defer(request)] {
-            try {
-              deferred.reply(answer(type, text, *attachment));
-            } catch (const std::exception&) {
-              deferred.refuse(current_error());
-            }
-          },
-          payload.size());
+  // It bounds what one connection of a tenant can have waiting.
+  const std::size_t weight = caller.role == protocol::Role::tenant ? 64_KiB : 0;
+  Workers& workers = workers_for(request.type);
+  const auto deferred = connection.defer(request, weight);
+  try {
+    workers.submit(
+        [this, type = request.type, text = std::string(transport::text_of(payload)), caller,
+         attachment, deferred] {
+          try {
+            deferred.reply(answer(type, text, caller, *attachment));
+          } catch (const std::exception&) {
+            deferred.refuse(current_error());
+          }
+        },
+        payload.size());
+  } catch (const Error& error) {
+    deferred.refuse(error);
+  }
 }
 
 template <class Request>
@@ -86,7 +97,13 @@ Request ControlService::admit(const std::string& payload) const {
   return request;
 }
 
-std::string ControlService::answer(Type type, const std::string& payload, Attachment& attachment) {
+std::string ControlService::answer(Type type, const std::string& payload,
+                                   const protocol::Identity& caller, Attachment& attachment) {
+  const auto about_store = [&] {
+    auto request = admit<protocol::StoreRequest>(payload);
+    request.store.tenant = caller.tenant;
+    return request;
+  };
   switch (type) {
     case Type::catalog_get:
     case Type::catalog_list:
@@ -99,23 +116,42 @@ std::string ControlService::answer(Type type, const std::string& payload, Attach
       return with_context(
           [&] { return "node " + parts_.self.address; },
           [&] { return obey(type, protocol::decode<protocol::SlabOrder>(payload)); });
+    case Type::review_tenants: parts_.tenancy.review(); return {};
+    case Type::tenant: return answer_administrator(admit<protocol::TenantRequest>(payload));
     case Type::drain:
       return encode(control::drain(parts_.ledger, admit<protocol::DrainRequest>(payload)));
     case Type::undrain:
       control::undrain(parts_.ledger.catalog(), admit<protocol::DrainRequest>(payload));
       return {};
     case Type::store_open:
-      return encode(
-          control::open_store(parts_.ledger.catalog(), admit<protocol::StoreRequest>(payload)));
+      return encode(control::open_store(parts_.ledger.catalog(), about_store()));
     case Type::store_remove:
-      control::remove_store(parts_.ledger.catalog(), admit<protocol::StoreRequest>(payload));
+      control::remove_store(parts_.ledger.catalog(), about_store());
       return {};
     case Type::list:
     case Type::status:
       admit<protocol::RegionRequest>(payload);
-      return protocol::encode(control::pool_status(parts_.ledger, type == Type::status));
-    default: return answer_client(type, admit<protocol::RegionRequest>(payload), attachment);
+      return protocol::encode(control::pool_status(parts_.ledger, caller, type == Type::status));
+    default: break;
   }
+  auto request = admit<protocol::RegionRequest>(payload);
+  request.tenant = caller.tenant;
+  // A client picks its session's id, which must not name that of another tenant.
+  if (request.session != 0 && caller.role == protocol::Role::tenant)
+    request.session = codec::name_entry(request.session, caller.tenant).seed | 1U;
+  return answer_client(type, request, attachment);
+}
+
+std::string ControlService::answer_administrator(const protocol::TenantRequest& request) {
+  if (parts_.secret == nullptr) {
+    fail(ErrorCode::invalid_argument,
+         "the pool has no secret, and so no tenants; start its nodes with --secret-file");
+  }
+  const std::uint64_t token = control::edit_tenant(parts_.ledger.catalog(), request);
+  control::announce_tenants(parts_.ledger.catalog(), parts_.ledger.fleet());
+  if (token == 0) return encode(protocol::TenantReply{});
+  const protocol::Identity identity{protocol::Role::tenant, request.name, parts_.pool, token};
+  return encode(protocol::TenantReply{parts_.secret->credential(identity).token()});
 }
 
 std::string ControlService::answer_client(Type type, const protocol::RegionRequest& request,
@@ -147,6 +183,7 @@ std::string ControlService::answer_client(Type type, const protocol::RegionReque
     case Type::revise: reply.region = coordinator.revise(request); break;
     case Type::release: coordinator.release(request); break;
     case Type::remove: coordinator.remove(request); break;
+    case Type::share: coordinator.share(request); break;
     default: break;
   }
   return encode(reply);

@@ -44,6 +44,9 @@ class ControlService {
     control::Coordinator& coordinator;
     Heartbeat& heartbeat;
     Upkeep& upkeep;
+    Tenancy& tenancy;
+    /// Null if the pool has none.
+    const protocol::Secret* secret = nullptr;
   };
 
   explicit ControlService(Parts parts) : parts_(std::move(parts)) {}
@@ -54,11 +57,14 @@ class ControlService {
 
   /// Takes on any request that is not about blocks. On the connection's loop.
   void on_request(transport::Connection& connection, const protocol::Header& request,
-                  transport::Bytes payload, const std::shared_ptr<Attachment>& attachment);
+                  transport::Bytes payload, const protocol::Identity& caller,
+                  const std::shared_ptr<Attachment>& attachment);
 
  private:
   Workers& workers_for(protocol::Type type);
-  std::string answer(protocol::Type type, const std::string& payload, Attachment& attachment);
+  std::string answer(protocol::Type type, const std::string& payload,
+                     const protocol::Identity& caller, Attachment& attachment);
+  std::string answer_administrator(const protocol::TenantRequest& request);
   /// Decodes a client's request, and refuses it if it is meant for another pool.
   template <class Request>
   Request admit(const std::string& payload) const;

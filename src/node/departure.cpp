@@ -21,7 +21,7 @@ constexpr Duration kRetryPause = 200ms;
 
 class Departure {
  public:
-  Departure(std::uint64_t self, const SlabTable& slabs, const StoreTable& stores,
+  Departure(std::uint64_t self, const SlabTable& slabs, const StoreHall& stores,
             const control::Ledger& ledger, Duration timeout,
             const std::function<bool()>& is_cut_short)
       : self_(self),
@@ -161,7 +161,7 @@ class Departure {
 
   const std::uint64_t self_;
   const SlabTable& slabs_;
-  const StoreTable& stores_;
+  const StoreHall& stores_;
   const control::Ledger& ledger_;
   Clock::time_point limit_;
   const std::function<bool()>& is_cut_short_;
@@ -171,7 +171,7 @@ class Departure {
 
 }  // namespace
 
-std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreTable& stores,
+std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreHall& stores,
                             const control::Ledger& ledger, CatalogFate fate, Duration timeout,
                             const std::function<bool()>& is_cut_short) {
   slabs.stop_reserving();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "control/ledger.hpp"
-#include "node/store/table.hpp"
+#include "node/store/hall.hpp"
 
 namespace farspan::node {
 
@@ -9,7 +9,7 @@ namespace farspan::node {
 enum class CatalogFate { stays, pauses, ends };
 
 /// Node::drain: has the pool take over this node's slabs, and returns what is left.
-std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreTable& stores,
+std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreHall& stores,
                             const control::Ledger& ledger, CatalogFate fate, Duration timeout,
                             const std::function<bool()>& is_cut_short);
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "node/rights.hpp"
 #include "protocol/encoding.hpp"
 
 namespace farspan::node {
@@ -12,9 +13,9 @@ using protocol::Type;
 
 /// From this size a reply is sent from the slab's own pages.
 constexpr std::size_t kZeroCopyBytes = 64_KiB;
-/// What even the smallest request counts for while it waits for the disk, which bounds their
+/// What even the smallest request counts for while it waits for a thread, which bounds their
 /// number.
-constexpr std::size_t kLeastDiskWeight = 16_KiB;
+constexpr std::size_t kLeastWeight = 16_KiB;
 
 /// Otherwise it is repair's, which says nothing about how much a slab is wanted.
 bool is_from_client(const protocol::Header& request) {
@@ -49,8 +50,20 @@ const std::byte* blocks_in(const protocol::Header& request, transport::Bytes pay
 
 }  // namespace
 
+Dispatcher::Dispatcher(const Parts& parts, bool has_secret)
+    : name_(parts.name),
+      slabs_(parts.slabs),
+      scrubber_(parts.scrubber),
+      control_(parts.control),
+      rdma_(parts.rdma),
+      stores_(parts.stores),
+      tenancy_(parts.tenancy),
+      pass_(has_secret ? nullptr : tenancy_.admit({protocol::Role::node})),
+      attachment_(control_.make_attachment()) {}
+
 void Dispatcher::on_request(transport::Connection& connection, const protocol::Header& request,
                             transport::Bytes payload) {
+  if (!is_node()) check_rights(request.type, pass_->identity().role, connection.is_protected());
   switch (request.type) {
     case Type::read:
     case Type::reread:
@@ -69,10 +82,36 @@ void Dispatcher::on_request(transport::Connection& connection, const protocol::H
     case Type::value_get:
     case Type::value_ask:
       return with_context([&] { return "node " + name_; },
-                          [&] { stores_.on_request(connection, request, payload); });
+                          [&] { serve_values(connection, request, payload); });
+    case Type::credit: return give_credit(connection, request);
     case Type::heat: note_heat(payload); return connection.reply(request);
-    default: return control_.on_request(connection, request, payload, attachment_);
+    default:
+      return control_.on_request(connection, request, payload, pass_->identity(), attachment_);
   }
+}
+
+void Dispatcher::check_access(const Slab* slab, bool writes) const {
+  if (slab == nullptr) fail_gone();
+  if (is_node()) return;
+  const std::string& tenant = pass_->tenant().name;
+  if (writes ? slab->owner() != tenant : !slab->is_readable_by(tenant)) fail_gone();
+}
+
+void Dispatcher::serve_values(transport::Connection& connection, const protocol::Header& request,
+                              transport::Bytes payload) {
+  if (is_node() && request.slab != 0)
+    return service_for(tenancy_.with_id(request.slab)).on_request(connection, request, payload);
+  if (!is_node()) connection.pace(pass_->tenant());
+  if (!own_stores_) own_stores_.emplace(service_for(pass_->tenant()));
+  own_stores_->on_request(connection, request, payload);
+}
+
+void Dispatcher::give_credit(transport::Connection& connection, const protocol::Header& request) {
+  using Way = transport::Uplink::Way;
+  const bool writes = request.block == 1;
+  std::optional<CreditDesk>& desk = desks_.at(writes ? 1 : 0);
+  if (!desk) desk.emplace(connection, writes ? Way::in : Way::out, pass_->tenant());
+  desk->on_request(connection, request);
 }
 
 void Dispatcher::serve_blocks(transport::Connection& connection, const protocol::Header& request,
@@ -86,8 +125,9 @@ void Dispatcher::serve_blocks(transport::Connection& connection, const protocol:
   if (!slab_ || request.slab != slab_id_) {
     slab_ = slabs_.find(request.slab);
     slab_id_ = request.slab;
-    if (!slab_) fail_gone();
   }
+  check_access(slab_.get(), carries_blocks);
+  if (!is_node() && request.type != Type::map) connection.pace(pass_->tenant());
   if (is_from_client(request)) slab_->note_use();
   if (request.type == Type::map) {
     if (!connection.is_unix())
@@ -143,7 +183,7 @@ void Dispatcher::serve_from_disk(transport::Connection& connection, const protoc
                                  transport::Bytes payload) {
   if (is_from_client(request)) slab_->note_demand(request.block, request.blocks);
   SpillDisk& disk = *slabs_.disk();
-  const std::size_t weight = std::max(request.blocks * codec::kStoredBlockBytes, kLeastDiskWeight);
+  const std::size_t weight = std::max(request.blocks * codec::kStoredBlockBytes, kLeastWeight);
   const auto answer = connection.defer(
       as_spilled(request), disk.is_crowded() ? transport::Connection::kMaxOwedBytes : weight);
   // These may outlive the connection, and this object with it.
@@ -175,24 +215,30 @@ void Dispatcher::serve_rdma(transport::Connection& connection, const protocol::H
   if (request.type == Type::rdma_offer) {
     return connection.reply(request, transport::bytes_of(encode(rdma_.offer())));
   }
+  const Tenant& tenant = pass_->tenant();
+  const auto defer = [&] {
+    auto answer = connection.defer(request, kLeastWeight);
+    answer.refuse = [refuse = answer.refuse, &name = name_](const Error& error) {
+      refuse(make_error(error.code(), "node {}: {}", name, error.what()));
+    };
+    return answer;
+  };
   if (request.type == Type::rdma_grant) {
     const auto slab = slabs_.find(request.slab);
-    if (!slab) fail_gone();
-    return connection.reply(request, transport::bytes_of(encode(slab->grant())));
+    check_access(slab.get(), false);
+    if (slab->owner() != tenant.name) return rdma_.grant_to_guest(slab, tenant.name, defer());
+    return connection.reply(request, transport::bytes_of(encode(slab->grant(tenant.name))));
   }
   const auto wanted = protocol::decode<protocol::RdmaConnect>(transport::text_of(payload));
-  auto answer = connection.defer(request);
-  answer.refuse = [refuse = answer.refuse, &name = name_](const Error& error) {
-    refuse(make_error(error.code(), "node {}: {}", name, error.what()));
-  };
-  if (!rdma_caller_) rdma_caller_.emplace(rdma_);
-  rdma_caller_->connect(wanted, std::move(answer));
+  if (!rdma_caller_) rdma_caller_.emplace(rdma_, tenant.name, service_for(tenant));
+  rdma_caller_->connect(wanted, defer());
 }
 
 void Dispatcher::note_heat(transport::Bytes payload) {
   for (protocol::Heat heat; payload.size() >= sizeof heat; payload = payload.subspan(sizeof heat)) {
     std::memcpy(&heat, payload.data(), sizeof heat);
-    if (const auto slab = slabs_.find(heat.slab)) {
+    if (const auto slab = slabs_.find(heat.slab);
+        slab && slab->is_readable_by(pass_->tenant().name)) {
       slab->warm(heat.uses);
       slab->note_use();
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "node/control_service.hpp"
+#include "node/credit_desk.hpp"
 #include "node/rdma_service.hpp"
 #include "node/scrubber.hpp"
 
@@ -10,17 +11,22 @@ namespace farspan::node {
 /// disk's threads, and the rest through the other services.
 class Dispatcher final : public transport::Handler {
  public:
-  /// `name` and the other parts outlive it.
-  Dispatcher(const std::string& name, SlabTable& slabs, Scrubber& scrubber, ControlService& control,
-             RdmaService& rdma, StoreService& stores)
-      : name_(name),
-        slabs_(slabs),
-        scrubber_(scrubber),
-        control_(control),
-        rdma_(rdma),
-        stores_(stores),
-        attachment_(control.make_attachment()) {}
+  /// These outlive it.
+  struct Parts {
+    const std::string& name;
+    SlabTable& slabs;
+    Scrubber& scrubber;
+    ControlService& control;
+    RdmaService& rdma;
+    StoreHall& stores;
+    Tenancy& tenancy;
+  };
 
+  /// Unless there is a secret, its caller may do all that a node may.
+  Dispatcher(const Parts& parts, bool has_secret);
+
+  void admit(const protocol::Identity& caller) override { pass_ = tenancy_.admit(caller); }
+  [[nodiscard]] bool is_revoked() const override { return pass_->is_revoked(); }
   void on_request(transport::Connection& connection, const protocol::Header& request,
                   transport::Bytes payload) override;
   void expect(const protocol::Header& request) override {
@@ -42,13 +48,28 @@ class Dispatcher final : public transport::Handler {
   void serve_rdma(transport::Connection& connection, const protocol::Header& request,
                   transport::Bytes payload);
   void note_heat(transport::Bytes payload);
+  void serve_values(transport::Connection& connection, const protocol::Header& request,
+                    transport::Bytes payload);
+  void give_credit(transport::Connection& connection, const protocol::Header& request);
+  [[nodiscard]] bool is_node() const { return pass_->identity().role == protocol::Role::node; }
+  /// Throws as if there were no such slab, unless the caller may read it, or if it `writes`, owns
+  /// it.
+  void check_access(const Slab* slab, bool writes) const;
+  [[nodiscard]] StoreService service_for(const Tenant& tenant) const {
+    return {name_, stores_.table(tenant), slabs_.disk()};
+  }
 
   const std::string& name_;
   SlabTable& slabs_;
   Scrubber& scrubber_;
   ControlService& control_;
   RdmaService& rdma_;
-  StoreService& stores_;
+  StoreHall& stores_;
+  Tenancy& tenancy_;
+  /// Null until the caller has been admitted.
+  std::unique_ptr<Pass> pass_;
+  std::optional<StoreService> own_stores_;
+  std::array<std::optional<CreditDesk>, 2> desks_;  // For reads, then for writes.
   std::optional<RdmaService::Caller> rdma_caller_;
   const std::shared_ptr<Attachment> attachment_;
   // The slab of the last request, which spares most requests the table's lock.

@@ -100,6 +100,7 @@ std::optional<Duration> Filler::work(Task& task) {
     heartbeat_.report();
     return std::nullopt;
   }
+  slab->share(target->record.sharing);
   if (target->slab.is_current()) {
     slab->mark_filled();
     return std::nullopt;
@@ -151,7 +152,7 @@ bool Filler::reserve(const Target& target) {
   const codec::Place place =
       codec::place_of(record.redundancy, {record.id, column.place}, slab.piece);
   try {
-    slabs_.reserve({record.id, record.epoch, slab.id, place.piece, column.blocks},
+    slabs_.reserve({record.id, record.epoch, slab.id, place.piece, column.blocks, record.tenant},
                    Slab::Start::blank);
   } catch (const Error& error) {
     give_up(target, error.what());

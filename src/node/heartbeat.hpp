@@ -2,7 +2,7 @@
 
 #include "control/membership.hpp"
 #include "control/routine.hpp"
-#include "node/store/table.hpp"
+#include "node/store/hall.hpp"
 
 namespace farspan::node {
 
@@ -13,7 +13,7 @@ class Heartbeat {
   /// For clients to learn of a change by themselves: a heartbeat, and then their own look.
   static constexpr Duration kNoticeTime = 2500ms;
 
-  Heartbeat(protocol::NodeRecord self, const SlabTable& slabs, const StoreTable& stores,
+  Heartbeat(protocol::NodeRecord self, const SlabTable& slabs, const StoreHall& stores,
             control::Catalog& catalog, Duration timeout, Duration ramp)
       : slabs_(slabs),
         stores_(stores),
@@ -55,7 +55,7 @@ class Heartbeat {
   void describe();
 
   const SlabTable& slabs_;
-  const StoreTable& stores_;
+  const StoreHall& stores_;
   control::Catalog& catalog_;
   const std::uint64_t id_;
   const Duration timeout_;

@@ -86,7 +86,7 @@ NodeRef locate_catalog(control::Fleet& fleet, const std::string& url) {
       // A member knows the host by the id that it had before any restart.
       return ask(ask(node.text()).address);
     } catch (const Error& error) {
-      if (error.code() == ErrorCode::invalid_argument) throw;
+      if (error.code() == ErrorCode::invalid_argument || error.code() == ErrorCode::denied) throw;
       causes += (causes.empty() ? "" : "; ") + std::string(error.what());
     }
   }

@@ -6,6 +6,7 @@
 #include "node/dispatcher.hpp"
 #include "node/home.hpp"
 #include "node/joining.hpp"
+#include "topology/interfaces.hpp"
 #include "transport/socket.hpp"
 
 namespace farspan::node {
@@ -19,11 +20,11 @@ using transport::SocketAddress;
 Descriptor listen_on_tcp(const NodeSettings& settings) {
   const HostPort wanted = HostPort::parse(*settings.listen);
   const SocketAddress address = transport::resolve(wanted, Fleet::kSilence).front();
-  if (!address.is_loopback() && !*settings.insecure) {
+  if (!address.is_loopback() && !settings.secret_file && !*settings.insecure) {
     fail(ErrorCode::invalid_argument,
-         "refusing to listen on {}, which is not loopback: whoever reaches a node can read and "
-         "change "
-         "everything in its pool; if the network is trusted, add --insecure",
+         "refusing to listen on {}, which is not loopback: with no secret, whoever reaches a node "
+         "can read and change everything in its pool; give --secret-file, or if the network is "
+         "trusted, add --insecure",
          wanted.text());
   }
   return transport::listen_on(address);
@@ -46,11 +47,13 @@ std::string advertised_address(const NodeSettings& settings, const SocketAddress
 
 Node::Node(const NodeSettings& settings, Reach reach)
     : self_{random_id(), "embedded"},
+      secret_(settings.secret_file ? std::optional(protocol::Secret::read(*settings.secret_file))
+                                   : std::nullopt),
       drain_timeout_(*settings.drain_timeout),
       rdma_(settings),
       slabs_(*settings.memory),
-      fleet_(self_.id),
-      bulk_(self_.id, true) {
+      fleet_(self_.id, false, secret()),
+      bulk_(self_.id, true, secret()) {
   check_lendable(settings);
   if (settings.spill) disk_.emplace(settings);
   std::vector<Descriptor> listeners;
@@ -63,24 +66,34 @@ Node::Node(const NodeSettings& settings, Reach reach)
   const auto host =
       with_context(context, [&] { return find_pool(settings, bound && bound->is_loopback()); });
   if (bound) self_.address = advertised_address(settings, *bound, host);
+  if (settings.etcd) with_context(context, [this] { check_same_secret(); });
   if (!joins) catalog_fate_ = settings.state ? CatalogFate::pauses : CatalogFate::ends;
   listeners.push_back(transport::listen_on(transport::local_address(self_.id)));
 
-  const Home home(settings, bound ? HostPort::parse(self_.address).host : "");
+  const std::string own_host = bound ? HostPort::parse(self_.address).host : "";
+  const Home home(settings, own_host);
+  const std::uint64_t bandwidth = !secret_
+                                      ? 0
+                                      : settings.bandwidth.value_or(std::max(
+                                            topology::speed_of_address(own_host), rdma_.speed()));
   slabs_.set_site({home.numa_node(), rdma_.fabric(), *settings.rdma_devices != "auto",
                    disk_ ? &*disk_ : nullptr});
+  tenancy_.emplace(*catalog_, pool_, *settings.memory);
   stores_.emplace(slabs_, settings.system_root, headroom_of(settings));
-  store_service_.emplace(self_.address, *stores_, slabs_.disk());
-  rdma_.start(slabs_, *store_service_, settings);
+  rdma_.start(slabs_, settings, bandwidth != 0);
   assemble(settings, host);
-  server_.emplace(transport::Server::Options{{self_.id, self_.address},
-                                             *settings.threads,
-                                             *settings.spin,
-                                             reach == Reach::own_process},
-                  std::move(listeners), [this] {
-                    return std::make_unique<Dispatcher>(self_.address, slabs_, *scrubber_,
-                                                        *control_, rdma_, *store_service_);
-                  });
+  server_.emplace(
+      transport::Server::Options{{self_.id, self_.address, secret(), settings.tls_data == true},
+                                 *settings.threads,
+                                 *settings.spin,
+                                 reach == Reach::own_process,
+                                 bandwidth},
+      std::move(listeners), [this] {
+        return std::make_unique<Dispatcher>(
+            Dispatcher::Parts{self_.address, slabs_, *scrubber_, *control_, rdma_, *stores_,
+                              *tenancy_},
+            secret_.has_value());
+      });
   try {
     with_context(context, [this] { start(); });
   } catch (const Error&) {
@@ -92,6 +105,25 @@ Node::Node(const NodeSettings& settings, Reach reach)
   log::info("node {} lends {} and {}", self_.address, format_size(*settings.memory), catalog);
   if (disk_) log::info("it also lends {}", disk_->describe());
   if (*settings.rdma_devices != "off") log::info("it {}", rdma_.describe());
+  if (bandwidth != 0) {
+    log::info("it takes only callers with a token, whose tenants share {} a second",
+              format_size(bandwidth));
+  } else if (secret_) {
+    log::info("it takes only callers with a token; give --bandwidth for them to share its link");
+  }
+}
+
+/// Other nodes would refuse this one, but etcd would let it in.
+void Node::check_same_secret() const {
+  const std::uint64_t own = secret_ ? secret_->fingerprint() : 0;
+  const control::Roster roster(*catalog_);
+  for (const control::Member& member : roster.members()) {
+    const protocol::NodeRecord& other = member.record;
+    if (!member.up || other.secret == own || other.node.address == self_.address) continue;
+    fail(ErrorCode::denied, "node {} has {}; all nodes of a pool need the same --secret-file",
+         other.node.address,
+         other.secret == 0 ? "no secret" : (own == 0 ? "a secret" : "another secret"));
+  }
 }
 
 std::optional<NodeRef> Node::find_pool(const NodeSettings& settings, bool is_on_loopback) {
@@ -99,8 +131,8 @@ std::optional<NodeRef> Node::find_pool(const NodeSettings& settings, bool is_on_
   if (settings.join) host = locate_catalog(fleet_, *settings.join);
   const auto refuse = [](const std::string& what, const std::string& address) {
     fail(ErrorCode::invalid_argument,
-         "{} at {}, elsewhere, and could not reach this node on loopback; add --listen 0.0.0.0 "
-         "--insecure",
+         "{} at {}, elsewhere, and could not reach this node on loopback; add --listen 0.0.0.0, "
+         "with --secret-file or --insecure",
          what, address);
   };
   const bool is_hidden = is_on_loopback && !settings.advertise;
@@ -128,8 +160,10 @@ void Node::assemble(const NodeSettings& settings, const std::optional<NodeRef>& 
     warden_.emplace(*ledger_, *coordinator_, *mender_, self_.id,
                     settings.etcd ? settings.node_timeout : std::nullopt);
   }
-  heartbeat_.emplace(introduce(settings, self_), slabs_, *stores_, *catalog_,
-                     *settings.node_timeout, *settings.ramp);
+  protocol::NodeRecord record = introduce(settings, self_);
+  record.secret = secret_ ? secret_->fingerprint() : 0;
+  heartbeat_.emplace(std::move(record), slabs_, *stores_, *catalog_, *settings.node_timeout,
+                     *settings.ramp);
   filler_.emplace(slabs_, *ledger_, bulk_, *heartbeat_, *settings.repair_rate);
   upkeep_.emplace(self_.id, slabs_, *ledger_, *sessions_, *filler_);
   scrubber_.emplace(slabs_, *mender_, *settings.scrub_rate);
@@ -140,10 +174,11 @@ void Node::assemble(const NodeSettings& settings, const std::optional<NodeRef>& 
                    headroom);
   control_.emplace(ControlService::Parts{
       self_, pool_, settings.etcd ? NodeRef{} : host.value_or(self_), slabs_, *whole_catalog_,
-      *ledger_, *sessions_, *coordinator_, *heartbeat_, *upkeep_});
+      *ledger_, *sessions_, *coordinator_, *heartbeat_, *upkeep_, *tenancy_, secret()});
 }
 
 void Node::start() {
+  if (secret_) tenancy_->start([this] { stores_->give_way(); });
   heartbeat_->start([this] { upkeep_->review_all_later(); });
   upkeep_->start();
   filler_->start();
@@ -165,7 +200,8 @@ Node::~Node() { shut_down(); }
 void Node::shut_down() {
   std::vector routines{&heartbeat_->routine(), &heartbeat_->pulse(), &upkeep_->routine(),
                        &filler_->routine(),    &mender_->routine(),  &scrubber_->routine(),
-                       &shedder_->routine(),   &spiller_->routine(), &keeper_->routine()};
+                       &shedder_->routine(),   &spiller_->routine(), &keeper_->routine(),
+                       &tenancy_->routine()};
   if (warden_) routines.push_back(&warden_->routine());
   for (control::Routine* routine : routines) routine->ask_to_stop();
   slabs_.stop_reserving();

@@ -35,18 +35,19 @@ class Node {
   /// Returns the node that hosts the built-in catalog, if that is another.
   std::optional<protocol::NodeRef> find_pool(const NodeSettings& settings, bool is_on_loopback);
   void assemble(const NodeSettings& settings, const std::optional<protocol::NodeRef>& host);
+  void check_same_secret() const;
+  [[nodiscard]] const protocol::Secret* secret() const { return secret_ ? &*secret_ : nullptr; }
   void start();
   void shut_down();
 
   protocol::NodeRef self_;
+  const std::optional<protocol::Secret> secret_;
   std::uint64_t pool_ = 0;
   const Duration drain_timeout_;
   CatalogFate catalog_fate_ = CatalogFate::stays;
   std::optional<SpillDisk> disk_;
   RdmaService rdma_;
   SlabTable slabs_;
-  std::optional<StoreTable> stores_;
-  std::optional<StoreService> store_service_;
   control::Fleet fleet_;
   /// For blocks, which heartbeats must not queue behind.
   control::Fleet bulk_;
@@ -54,6 +55,8 @@ class Node {
   std::unique_ptr<control::Catalog> whole_catalog_;
   /// The pool's part of it.
   std::unique_ptr<control::Catalog> catalog_;
+  std::optional<Tenancy> tenancy_;
+  std::optional<StoreHall> stores_;
   std::optional<control::Ledger> ledger_;
   std::optional<control::Sessions> sessions_;
   std::optional<control::Coordinator> coordinator_;

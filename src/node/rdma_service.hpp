@@ -5,6 +5,7 @@
 
 #include "base/settings.hpp"
 #include "node/rdma_session.hpp"
+#include "node/workers.hpp"
 #include "transport/connection.hpp"
 
 namespace farspan::node {
@@ -16,7 +17,9 @@ class RdmaService {
   /// One connection's queue pairs, which end with it. On that connection's loop only.
   class Caller {
    public:
-    explicit Caller(RdmaService& service) : service_(service), id_(service.callers_++) {}
+    /// They reach only this tenant's memory. `stores` are its own.
+    Caller(RdmaService& service, const std::string& tenant, const StoreService& stores)
+        : service_(service), tenant_(tenant), stores_(stores), id_(service.callers_++) {}
     Caller(const Caller&) = delete;
     Caller& operator=(const Caller&) = delete;
     ~Caller();
@@ -25,6 +28,8 @@ class RdmaService {
 
    private:
     RdmaService& service_;
+    const std::string tenant_;
+    const StoreService stores_;
     const std::uint64_t id_;
   };
 
@@ -40,16 +45,31 @@ class RdmaService {
   /// For the log.
   [[nodiscard]] std::string describe() const;
 
-  void start(SlabTable& slabs, StoreService& stores, const NodeSettings& settings);
+  /// Bytes a second of all its ports together.
+  [[nodiscard]] std::uint64_t speed() const;
+
+  /// With `paces`, clients are told to ask for credit.
+  void start(SlabTable& slabs, const NodeSettings& settings, bool paces);
+  /// For a tenant that the slab is shared with. It is answered on another thread.
+  void grant_to_guest(std::shared_ptr<Slab> slab, std::string tenant,
+                      transport::Connection::Deferred answer);
   /// Once no Caller is left.
   void stop();
 
  private:
   struct Thread {
-    Thread(transport::rdma::Fabric& fabric, Duration spin)
-        : bounce(fabric), loop("farspan-pull", spin) {}
+    explicit Thread(Duration spin) : loop("farspan-pull", spin) {}
 
-    transport::rdma::Bounce bounce;
+    /// What a tenant's queue pairs can read beside its data.
+    struct Quarters {
+      explicit Quarters(const transport::rdma::Domain& domain)
+          : bounce(domain), probe(domain, codec::kBlockBytes) {}
+
+      transport::rdma::Bounce bounce;
+      transport::rdma::Pinned probe;
+    };
+
+    std::map<std::string, Quarters> quarters;  // By tenant. On `loop` only.
     transport::Loop loop;
     // On `loop` only.
     std::optional<transport::rdma::Completions> completions;
@@ -58,9 +78,9 @@ class RdmaService {
 
   std::unique_ptr<transport::rdma::Fabric> fabric_;
   std::string obstacle_;
-  std::optional<transport::rdma::Pinned> probe_;
+  bool paces_ = false;
   SlabTable* slabs_ = nullptr;
-  StoreService* stores_ = nullptr;
+  std::optional<Workers> granters_;
   std::deque<Thread> threads_;
   std::atomic<std::uint64_t> callers_{0};
 };

@@ -27,18 +27,20 @@ constexpr Duration kLongestStandstill = 3s;
 }  // namespace
 
 RdmaSession::RdmaSession(transport::rdma::Completions& completions, transport::rdma::Bounce& bounce,
-                         SlabTable& slabs, StoreService& stores,
+                         SlabTable& slabs, std::string tenant, const StoreService& stores,
                          const protocol::RdmaConnect& request)
     : loop_(completions.loop()),
-      fabric_(completions.fabric()),
+      tenant_(std::move(tenant)),
+      domain_(completions.fabric().domain(tenant_)),
       bounce_(bounce),
       slabs_(slabs),
       stores_(stores),
       nic_(1U << request.nic),
-      first_rooms_(std::in_place, fabric_, kRdmaCredits * kRdmaReplyBytes + kRdmaRequestBytes,
+      first_rooms_(std::in_place, domain_, kRdmaCredits * kRdmaReplyBytes + kRdmaRequestBytes,
                    nic_),
-      pair_(std::make_shared<QueuePair>(completions, fabric_.nics()[request.nic], request.gid,
-                                        static_cast<Owner&>(*this), request.client.partition)) {
+      pair_(std::make_shared<QueuePair>(completions, domain_.fabric.nics()[request.nic],
+                                        request.gid, static_cast<Owner&>(*this),
+                                        request.client.partition, &domain_)) {
   offer_room(0);
 }
 
@@ -65,7 +67,7 @@ void RdmaSession::offer_room(std::size_t slot) const {
 void RdmaSession::on_message(std::size_t slot, std::size_t bytes) {
   try {
     if (!more_rooms_) {
-      more_rooms_.emplace(fabric_, (kRdmaCredits - 1) * kRdmaRequestBytes, nic_);
+      more_rooms_.emplace(domain_, (kRdmaCredits - 1) * kRdmaRequestBytes, nic_);
       for (std::size_t other = 1; other < kRdmaCredits; ++other) offer_room(other);
     }
     Write& write = writes_.emplace_back();
@@ -122,7 +124,7 @@ bool RdmaSession::advance(Write& write) {
   const protocol::Header& header = write.header;
   if (!write.slab && !write.facts) {
     write.slab = slabs_.find(header.slab);
-    if (!write.slab) fail_gone();
+    if (!write.slab || write.slab->owner() != tenant_) fail_gone();
     write.slab->note_use();
   }
   if (write.on_disk.valid()) {

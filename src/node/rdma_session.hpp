@@ -14,8 +14,10 @@ namespace farspan::node {
 /// are made on its loop.
 class RdmaSession final : transport::rdma::QueuePair::Owner {
  public:
+  /// `bounce` and `stores` are the tenant's.
   RdmaSession(transport::rdma::Completions& completions, transport::rdma::Bounce& bounce,
-              SlabTable& slabs, StoreService& stores, const protocol::RdmaConnect& request);
+              SlabTable& slabs, std::string tenant, const StoreService& stores,
+              const protocol::RdmaConnect& request);
   ~RdmaSession() { close(); }
 
   [[nodiscard]] transport::rdma::QueuePair& pair() const { return *pair_; }
@@ -60,10 +62,11 @@ class RdmaSession final : transport::rdma::QueuePair::Owner {
   [[nodiscard]] bool is_idle() const override { return false; }
 
   transport::Loop& loop_;
-  transport::rdma::Fabric& fabric_;
+  const std::string tenant_;
+  const transport::rdma::Domain& domain_;
   transport::rdma::Bounce& bounce_;
   SlabTable& slabs_;
-  StoreService& stores_;
+  StoreService stores_;
   const transport::rdma::NicSet nic_;
   /// A ring of replies and the first slot, then the other slots.
   std::optional<transport::rdma::Pinned> first_rooms_;

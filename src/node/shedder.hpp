@@ -15,7 +15,7 @@ std::uint64_t headroom_of(const NodeSettings& settings);
 /// take them over.
 class Shedder {
  public:
-  Shedder(SlabTable& slabs, StoreTable& stores, const control::Ledger& ledger, Heartbeat& heartbeat,
+  Shedder(SlabTable& slabs, StoreHall& stores, const control::Ledger& ledger, Heartbeat& heartbeat,
           Spiller& spiller, std::string root, std::uint64_t headroom)
       : slabs_(slabs),
         stores_(stores),
@@ -33,7 +33,7 @@ class Shedder {
   void shed(std::uint64_t bytes);
 
   SlabTable& slabs_;
-  StoreTable& stores_;
+  StoreHall& stores_;
   const control::Ledger& ledger_;
   Heartbeat& heartbeat_;
   Spiller& spiller_;

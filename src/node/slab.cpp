@@ -38,8 +38,6 @@ constexpr Duration kRewriteWait = std::chrono::seconds(2);
        "a write arrived damaged, or its buffer changed while it was being sent");
 }
 
-[[noreturn]] void fail_spilled() { fail(ErrorCode::unavailable, "its slab is on its spill disk"); }
-
 }  // namespace
 
 void fail_gone() { fail(ErrorCode::lost, "its slab has been removed or moved"); }
@@ -47,6 +45,7 @@ void fail_gone() { fail(ErrorCode::lost, "its slab has been removed or moved"); 
 Slab::Slab(const protocol::SlabOrder& order, Start start, Tier tier, const Site& site,
            const std::function<void(std::uint64_t)>& before_step)
     : place_{order.region, order.piece, 0},
+      owner_(order.tenant),
       capacity_(order.blocks),
       blocks_(order.blocks),
       epoch_(order.epoch),
@@ -92,38 +91,6 @@ void Slab::populate(std::uint32_t block, std::uint32_t count) {
   }
   take(data(block), count * kBlockBytes);
   take(trailers(block), count * sizeof(Trailer));
-}
-
-void Slab::register_memory(bool must) {
-  if (fabric_ == nullptr) return;
-  try {
-    granted_trailers_.emplace(*fabric_, Buffer(trailers(0), blocks() * sizeof(Trailer)));
-    granted_blocks_.emplace(*fabric_, Buffer(data(0), blocks() * kBlockBytes));
-    is_registered_ = true;
-  } catch (const Error& error) {
-    if (must) throw;
-    log::warning("a slab of region {:016x} cannot be read by RDMA: {}", region(), error.what());
-  }
-}
-
-void Slab::deregister_memory() {
-  is_registered_ = false;
-  granted_blocks_.reset();
-  granted_trailers_.reset();
-}
-
-void Slab::check_registered() const {
-  if (blocks() == 0) fail_gone();
-  if (!granted_blocks_) fail(ErrorCode::system, "its slab could not be registered; see its log");
-}
-
-protocol::RdmaGrant Slab::grant() {
-  // Also before the lock, which a move holds for as long as registering takes.
-  if (is_spilled()) fail_spilled();
-  const std::shared_lock lock(grant_mutex_);
-  if (is_spilled()) fail_spilled();
-  check_registered();
-  return {granted_blocks_->describe(), granted_trailers_->describe()};
 }
 
 bool Slab::Latch::is_clear(std::uint32_t block, std::uint32_t count) const {

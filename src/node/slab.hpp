@@ -4,6 +4,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
@@ -75,6 +76,10 @@ class Slab {
        const std::function<void(std::uint64_t)>& before_step);
 
   [[nodiscard]] std::uint64_t region() const { return place_.region; }
+  [[nodiscard]] const std::string& owner() const { return owner_; }
+  [[nodiscard]] bool is_readable_by(const std::string& tenant) const;
+  /// Takes it over unless it is out of date, and revokes the grants of those who have been dropped.
+  void share(const protocol::Sharing& sharing);
   /// 0 once it has been freed.
   [[nodiscard]] std::uint32_t blocks() const { return blocks_.load(std::memory_order_acquire); }
   /// The blocks that it was made with, which fix where the trailers are.
@@ -123,8 +128,9 @@ class Slab {
                                                std::span<const std::byte> trailers);
 
   [[nodiscard]] bool is_registered() const { return is_registered_ && !is_spilled(); }
-  /// Only where there is a fabric. Throws `unavailable` while it is spilled.
-  [[nodiscard]] protocol::RdmaGrant grant();
+  /// For that tenant's queue pairs, and only where there is a fabric. The first for one who is not
+  /// its owner takes a while. Throws `unavailable` while it is spilled.
+  [[nodiscard]] protocol::RdmaGrant grant(const std::string& tenant);
 
   /// A write by repair, which read these blocks once their slabs were fenced with `epoch`. It
   /// passes over those with a zero trailer, and those that the slab has in a later version. Returns
@@ -257,6 +263,9 @@ class Slab {
   void settle_on_disk();
 
   const codec::Place place_;
+  const std::string owner_;
+  mutable std::mutex sharing_mutex_;
+  protocol::Sharing sharing_;  // Guarded by `sharing_mutex_`.
   const std::uint32_t capacity_;
   std::atomic<std::uint32_t> blocks_;
   std::atomic<std::uint32_t> epoch_;
@@ -275,6 +284,12 @@ class Slab {
   std::atomic<bool> is_registered_{false};
   std::optional<transport::rdma::Registered> granted_blocks_;
   std::optional<transport::rdma::Registered> granted_trailers_;
+  /// The same in the domain of a tenant that it is shared with.
+  struct GuestKeys {
+    transport::rdma::Registered blocks, trailers;
+  };
+  std::mutex guests_mutex_;  // Comes after `grant_mutex_`.
+  std::map<std::string, std::unique_ptr<GuestKeys>> guests_;
 
   SpillDisk* const disk_;
   /// While it is spilled these guard the blocks, in place of `latches_`. They are held across disk

@@ -17,13 +17,17 @@ void Upkeep::review(std::uint64_t region) {
   // Slabs first: each was in the catalog before it was here, so one that is missing has been
   // dropped.
   const auto held = slabs_.of_region(region);
-  auto wanted = ledger_.find(region).value_or(protocol::RegionRecord{}).holdings();
+  const auto record = ledger_.find(region).value_or(protocol::RegionRecord{});
+  auto wanted = record.holdings();
   for (const auto& [id, holding] : wanted) {
     if (holding.node.id == self_ && holding.state != protocol::SlabRecord::State::current) {
       filler_.add(region, id, holding.priority);
     }
   }
-  for (const auto& [id, slab] : held) slabs_.shrink(id, wanted[id].blocks);
+  for (const auto& [id, slab] : held) {
+    slab->share(record.sharing);
+    slabs_.shrink(id, wanted[id].blocks);
+  }
 }
 
 void Upkeep::review_later(std::uint64_t region) {

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "protocol/rdma.hpp"
 #include "protocol/stores.hpp"
+#include "protocol/tenants.hpp"
 
 namespace farspan::protocol {
 namespace {
@@ -43,6 +44,21 @@ void visit_fields(StoreInfo& store, auto& field) {
   field("fingerprint", store.fingerprint);
   field("copies", store.copies);
   field("label", store.label);
+  field("tenant", store.tenant);
+}
+
+void visit_fields(TokenInfo& token, auto& field) {
+  field("number", token.number);
+  field("issued", token.issued);
+  field("expires", token.expires);
+}
+
+void visit_fields(TenantInfo& tenant, auto& field) {
+  field("name", tenant.name);
+  field("quota_bytes", tenant.quota_bytes);
+  field("weight", tenant.weight);
+  field("used_bytes", tenant.used_bytes);
+  field("tokens", tenant.tokens);
 }
 
 void visit_fields(RegionInfo& region, auto& field) {
@@ -55,12 +71,15 @@ void visit_fields(RegionInfo& region, auto& field) {
   field("label", region.label);
   field("problem", region.problem);
   field("moving_slabs", region.moving_slabs);
+  field("tenant", region.tenant);
+  field("readers", region.readers);
 }
 
 void visit_fields(PoolStatus& status, auto& field) {
   field("nodes", status.nodes);
   field("regions", status.regions);
   field("stores", status.stores);
+  field("tenants", status.tenants);
 }
 
 template <class T>
@@ -117,7 +136,8 @@ void from_value(const Json& json, T& value, const char* name) {
     for (const Json& item : json) from_value(item, value.emplace_back(), name);
   } else {
     expect(json.is_object(), name);
-    if constexpr (std::is_same_v<T, RegionRecord> || std::is_same_v<T, NodeRecord>) {
+    if constexpr (std::is_same_v<T, RegionRecord> || std::is_same_v<T, NodeRecord> ||
+                  std::is_same_v<T, StoreRecord> || std::is_same_v<T, TenantRecord>) {
       check_record_version(json);
     }
     auto read = [&](const char* key, auto& field) {
@@ -190,5 +210,8 @@ FARSPAN_ENCODABLE(SlabOrder);
 FARSPAN_ENCODABLE(StoreRecord);
 FARSPAN_ENCODABLE(StoreReply);
 FARSPAN_ENCODABLE(StoreRequest);
+FARSPAN_ENCODABLE(TenantRecord);
+FARSPAN_ENCODABLE(TenantReply);
+FARSPAN_ENCODABLE(TenantRequest);
 
 }  // namespace farspan::protocol

@@ -17,6 +17,11 @@ struct Hello {
   std::uint64_t node = 0;
   /// The connection carries repair, so its replies should give way to other traffic.
   bool yields = false;
+  /// After a hello under TLS, the connection goes on in the clear unless either side sets this. It
+  /// then carries only data.
+  bool keeps_tls = false;
+  /// The caller has connected to a Unix socket. A relay there must not get a connection over TCP.
+  bool is_local = false;
 
   void fields(auto& field) {
     field("oldest_version", oldest_version);
@@ -24,6 +29,8 @@ struct Hello {
     field("features", features);
     field("node", node);
     field("yields", yields);
+    field("keeps_tls", keeps_tls);
+    field("is_local", is_local);
   }
 };
 
@@ -62,6 +69,10 @@ struct RegionRequest {
   bool torn = false;
   /// The pool that the client means, or 0 for any. A node of another refuses.
   std::uint64_t pool = 0;
+  /// For `open`, the owner unless that is the caller. For `share`, the reader, whom `undo` removes.
+  std::string other{};
+  /// The caller. It does not cross the wire: the node fills it in.
+  std::string tenant = kDefaultTenant;
 
   void fields(auto& field) {
     field("session", session);
@@ -77,6 +88,7 @@ struct RegionRequest {
     field("ignore_domains", ignore_domains);
     field("doubted", doubted);
     field("torn", torn);
+    field("other", other);
     field("pool", pool);
   }
 };
@@ -148,8 +160,10 @@ struct SlabOrder {
   std::uint64_t slab = 0;
   std::uint32_t piece = 0;
   std::uint32_t blocks = 0;
+  std::string tenant = kDefaultTenant;
 
   void fields(auto& field) {
+    field("tenant", tenant);
     field("region", region);
     field("epoch", epoch);
     field("slab", slab);

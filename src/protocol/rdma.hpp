@@ -41,8 +41,13 @@ struct RdmaNic {
 struct RdmaOffer {
   /// Always the same ones in the same order. One that is down has no addresses.
   std::vector<RdmaNic> nics{};
+  /// Tenants share the node's link, so the client is to ask for `credit`.
+  bool paces = false;
 
-  void fields(auto& field) { field("nics", nics); }
+  void fields(auto& field) {
+    field("nics", nics);
+    field("paces", paces);
+  }
 };
 
 /// One end of a queue pair.

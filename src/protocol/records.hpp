@@ -9,6 +9,7 @@
 
 #include "codec/striping.hpp"
 #include "farspan/redundancy.hpp"
+#include "protocol/credentials.hpp"
 
 /// What the catalog holds. `fields` lists the stored names, for encoding.hpp.
 namespace farspan::protocol {
@@ -54,6 +55,8 @@ struct NodeRecord {
   /// What stores have, beside `used_bytes`. Small changes are told late.
   std::uint64_t store_bytes = 0;
   std::uint64_t store_keys = 0;
+  /// Secret::fingerprint, or 0 if it has none.
+  std::uint64_t secret = 0;
 
   [[nodiscard]] std::uint64_t ram_bytes() const {
     return memory_bytes - std::min(memory_bytes, spill_bytes);
@@ -83,6 +86,7 @@ struct NodeRecord {
     field("spill_problem", spill_problem);
     field("store_bytes", store_bytes);
     field("store_keys", store_keys);
+    field("secret", secret);
   }
 };
 
@@ -166,6 +170,26 @@ struct Column {
   [[nodiscard]] const SlabRecord* coming(std::uint32_t piece) const;
 };
 
+/// The tenants that may read a region, beside its owner.
+struct Sharing {
+  static constexpr std::size_t kMostReaders = 256;
+
+  std::vector<std::string> readers{};
+  /// Rises with each change.
+  std::uint64_t count = 0;
+
+  [[nodiscard]] bool has(std::string_view tenant) const {
+    return std::find(readers.begin(), readers.end(), tenant) != readers.end();
+  }
+
+  friend bool operator==(const Sharing&, const Sharing&) = default;
+
+  void fields(auto& field) {
+    field("readers", readers);
+    field("count", count);
+  }
+};
+
 struct RegionRecord {
   std::uint32_t version = kRecordVersion;
   /// Random, and part of every checksum.
@@ -200,6 +224,8 @@ struct RegionRecord {
   std::vector<ExtentRecord> extents{};
   /// Extents that are still being reserved. Nodes keep their slabs; clients ignore them.
   std::vector<ExtentRecord> pending{};
+  std::string tenant = kDefaultTenant;
+  Sharing sharing{};
 
   [[nodiscard]] std::uint64_t blocks() const;
   [[nodiscard]] bool is_protected() const { return redundancy.extra() != 0; }
@@ -247,6 +273,8 @@ struct RegionRecord {
     field("damage", damage);
     field("extents", extents);
     field("pending", pending);
+    field("tenant", tenant);
+    field("sharing", sharing);
   }
 };
 

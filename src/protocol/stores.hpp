@@ -20,9 +20,12 @@ struct StoreRecord {
   std::uint32_t copies = 1;
   /// What its nodes must have as a label, zone or address, unless empty.
   std::string label{};
+  /// In a request, the node overwrites it with the caller.
+  std::string tenant = kDefaultTenant;
 
   void fields(auto& field) {
     field("version", version);
+    field("tenant", tenant);
     field("id", id);
     field("name", name);
     field("fingerprint", fingerprint);

@@ -31,7 +31,7 @@ struct ValueRequest {
   /// otherwise by RDMA. With the second, it lacks that memfd.
   static constexpr std::uint16_t kLocate = 4;
   static constexpr std::uint16_t kWantsWindow = 8;
-  /// A put by a node that is being drained, which has no `seed`.
+  /// A put by a node that is being drained, which has no `seed`. Header::slab has the tenant's id.
   static constexpr std::uint16_t kHandsOver = 16;
 
   std::uint64_t store = 0;

@@ -6,7 +6,8 @@
 #include "farspan/units.hpp"
 
 /// A connection carries frames: a Header, then `payload_bytes` bytes. Each request gets one reply
-/// with the same type and tag, in any order. The first request is `hello`.
+/// with the same type and tag, in any order. The first request is `hello`. Where nodes have a
+/// secret, TLS comes before it.
 namespace farspan::protocol {
 
 /// The range of wire versions that this build speaks.
@@ -26,6 +27,7 @@ enum class Type : std::uint8_t {
   survey = 12,   ///< Like `reread`, but only the trailers are sent.
   install = 13,  ///< A write by repair: of any epoch, and it skips the blocks that are later.
   heat = 14,     ///< An array of Heat.
+  credit = 15,   ///< For RDMA reads, or if `block` is 1 for writes. Answered, in turn, by Credit.
 
   // See rdma.hpp. A node without RDMA answers `unsupported`, and says why.
   rdma_offer = 16,    ///< Answered by RdmaOffer.
@@ -54,11 +56,14 @@ enum class Type : std::uint8_t {
   undrain = 43,       ///< A DrainRequest.
   store_open = 44,    ///< A StoreRequest, answered by a StoreReply.
   store_remove = 45,  ///< A StoreRequest.
+  share = 46,
+  tenant = 47,  ///< A TenantRequest, answered by a TenantReply.
 
   // Between nodes: a SlabOrder.
   reserve = 64,
   fence = 65,   ///< Answered by a SlabList of what the node holds of the region.
   review = 66,  ///< Compare your slabs of this region with the catalog, and make them match.
+  review_tenants = 67,  ///< No payload. Take over the catalog's tokens, weights and quotas.
 
   // To the node that hosts the built-in catalog: a CatalogRequest, answered by a CatalogReply.
   catalog_get = 96,
@@ -100,6 +105,13 @@ inline constexpr std::uint16_t kHasDescriptor = 4;
 struct Heat {
   std::uint64_t slab = 0;
   std::uint64_t uses = 0;
+};
+
+/// What a client may move by RDMA before it asks again.
+struct Credit {
+  std::uint64_t bytes = 0;
+  /// For this long it may move any amount, since it has the node to itself.
+  std::uint64_t free_microseconds = 0;
 };
 
 /// A data request stays within one aligned group of this many blocks of its slab (1 MiB).

@@ -1,8 +1,6 @@
 #include "topology/numa.hpp"
 
-#include <ifaddrs.h>
 #include <linux/mempolicy.h>
-#include <netdb.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -10,6 +8,7 @@
 #include <array>
 #include <memory>
 
+#include "topology/interfaces.hpp"
 #include "topology/sysfs.hpp"
 #include "topology/words.hpp"
 
@@ -56,22 +55,8 @@ std::optional<unsigned> numa_node_of_device(const std::string& bus_id) {
 }
 
 std::optional<unsigned> numa_node_of_address(const std::string& address) {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return std::nullopt;
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr) continue;
-    const socklen_t size =
-        entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    std::array<char, NI_MAXHOST> host{};
-    if (getnameinfo(entry->ifa_addr, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) ==
-            0 &&
-        address == host.data()) {
-      const std::string label = entry->ifa_name;
-      return node_of_interface(label.substr(0, label.find(':')), 0);
-    }
-  }
-  return std::nullopt;
+  const auto name = interface_of_address(address);
+  return name ? node_of_interface(*name, 0) : std::nullopt;
 }
 
 std::vector<unsigned> memory_nodes() { return read_ranges("/sys/devices/system/node/has_memory"); }

@@ -8,8 +8,8 @@
 #include "base/descriptor.hpp"
 #include "farspan/error.hpp"
 #include "protocol/wire.hpp"
-#include "transport/byte_queue.hpp"
-#include "transport/loop.hpp"
+#include "transport/channel.hpp"
+#include "transport/shares.hpp"
 
 namespace farspan::transport {
 
@@ -19,6 +19,11 @@ class Connection;
 class Handler {
  public:
   virtual ~Handler() = default;
+  /// Where there is a secret, this comes before any request, with who the caller has proved to be.
+  /// An Error refuses the caller.
+  virtual void admit(const protocol::Identity& /*caller*/) {}
+  /// Whether the caller has lost its right, which ends the connection.
+  [[nodiscard]] virtual bool is_revoked() const { return false; }
   /// Replies, defers or throws; an Error becomes the reply. `payload` is valid during the call.
   virtual void on_request(Connection& connection, const protocol::Header& request,
                           Bytes payload) = 0;
@@ -41,15 +46,32 @@ struct FileRange {
   std::size_t bytes = 0;
 };
 
-/// The answering side of a stream socket. It checks each frame, handles `hello` and `ping`, and
-/// stops reading while too many replies are unsent. All calls are made on its loop.
+/// The answering side of a stream socket. It checks each frame, handles TLS, `hello` and `ping`,
+/// and stops reading while too many replies are unsent. All calls are made on its loop.
 class Connection final : Loop::Watcher, public std::enable_shared_from_this<Connection> {
  public:
   struct Identity {
     std::uint64_t node = 0;
     /// How messages name this node.
     std::string name;
+    /// Unless null, callers must prove that they have a key which derives from it.
+    const protocol::Secret* secret = nullptr;
+    /// Connections over TCP stay under TLS.
+    bool keeps_tls = false;
   };
+
+  /// What the connections of one thread have in common. It all outlives them.
+  struct Surroundings {
+    Loop& loop;
+    const Identity& identity;
+    Uplink& uplink;
+    Shares& thread;
+    /// Counts the connections that ended before they were admitted, other than by closing.
+    std::atomic<std::uint64_t>& refusals;
+  };
+
+  /// How often `sweep` is to be called.
+  static constexpr Duration kSweepPeriod = std::chrono::milliseconds(500);
 
   /// Any thread may call one of these once. It does nothing if the connection has ended.
   struct Deferred {
@@ -58,11 +80,28 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
   };
 
   /// `on_end` is called once the connection has ended; it must not destroy it before returning.
-  Connection(Loop& loop, Descriptor socket, bool is_unix, const Identity& identity,
+  Connection(const Surroundings& surroundings, Descriptor socket, bool is_unix,
              std::unique_ptr<Handler> handler, std::function<void(Connection&)> on_end);
-  ~Connection() { loop_.unwatch(socket_.get()); }
+  ~Connection() { loop_.unwatch(socket_.fd()); }
 
   [[nodiscard]] bool is_unix() const { return is_unix_; }
+  /// Whether it is as safe as its caller was found to be: nobody between the two can add to it.
+  [[nodiscard]] bool is_protected() const {
+    return is_unix_ || identity_.secret == nullptr || socket_.tls() != nullptr;
+  }
+  [[nodiscard]] Loop& loop() const { return loop_; }
+  [[nodiscard]] Uplink& uplink() const { return surroundings_.uplink; }
+
+  /// From now on it keeps to this sharer's shares.
+  void pace(const Sharer& sharer) {
+    if (!pacer_) start_pacing(sharer);
+  }
+
+  /// Whether it is open, and its hello has not been accepted.
+  [[nodiscard]] bool is_stranger() const { return socket_ && !greeted_; }
+  /// Ends it if it has been revoked, or is taking too long over its hello or a frame.
+  void sweep();
+  void turn_away(std::string_view cause);
 
   void reply(const protocol::Header& request, Bytes payload = {});
   /// Room for a payload, to be filled and then sent by one of the two calls below.
@@ -91,24 +130,37 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
   void on_ready(std::uint32_t events) override;
   bool try_receive() override;
   bool advance(bool readable);
+  void start_pacing(const Sharer& sharer);
+  bool detect_tls();
   std::size_t receive();
+  [[nodiscard]] std::size_t admit(Uplink::Way way, std::size_t wanted) {
+    return pacer_ ? pacer_->admit(way, wanted) : wanted;
+  }
+  std::size_t charge(Uplink::Way way, ssize_t result);
   bool handle_next();
   void handle(const protocol::Header& request, Bytes payload);
   void greet(const protocol::Header& request, Bytes payload);
   void refuse(const protocol::Header& request, const Error& error);
   void write_header(protocol::Header header, std::uint8_t status, std::size_t payload_bytes);
   bool flush();
-  std::size_t check(ssize_t result);
   void end();
 
+  const Surroundings surroundings_;
   Loop& loop_;
-  Descriptor socket_;
+  Channel socket_;
   const bool is_unix_;
   const Identity& identity_;
   std::unique_ptr<Handler> handler_;
   std::function<void(Connection&)> on_end_;
+  bool has_spoken_ = false;
   bool greeted_ = false;
-  /// What the socket is watched for: EPOLLOUT while replies are stuck, 0 while too much is owed.
+  bool leaves_tls_ = false;
+  /// Since it was opened, or once it has been greeted, since its last whole frame.
+  unsigned stalled_sweeps_ = 0;
+  std::optional<Pacer> pacer_;
+  Loop::Chore receiver_{loop_, [this] { advance(true); }};
+  /// What the socket is watched for: EPOLLOUT while replies are stuck, 0 while too much is owed or
+  /// it is paused.
   std::uint32_t events_ = EPOLLIN;
   std::size_t owed_bytes_ = 0;
   ByteQueue input_;

@@ -7,6 +7,7 @@
 
 #include "base/descriptor.hpp"
 #include "farspan/error.hpp"
+#include "protocol/credentials.hpp"
 #include "protocol/wire.hpp"
 #include "transport/address.hpp"
 #include "transport/byte_queue.hpp"
@@ -103,6 +104,15 @@ class Link {
   [[nodiscard]] virtual bool is_prompt() = 0;
 };
 
+/// How a link proves who it is.
+struct Access {
+  /// Called for each connection. Without it there is no TLS, which only a node with no secret
+  /// takes.
+  std::function<protocol::Credential()> credential{};
+  /// Over TCP it stays under TLS after its hello, as it must for control requests.
+  bool keeps_tls = false;
+};
+
 struct LinkOptions {
   /// How long the node may be silent.
   Duration timeout{};
@@ -122,6 +132,7 @@ struct LinkOptions {
   std::atomic<Clock::time_point>* silent_since = nullptr;
   /// Called on the loop when a connection that worked has ended.
   std::function<void()> on_disconnect{};
+  Access access{};
 };
 
 /// A link over TCP or a Unix socket.

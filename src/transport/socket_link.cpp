@@ -6,10 +6,10 @@
 #include "base/fail.hpp"
 #include "base/units.hpp"
 #include "protocol/encoding.hpp"
+#include "transport/channel.hpp"
 #include "transport/link.hpp"
 #include "transport/pace.hpp"
 #include "transport/runs.hpp"
-#include "transport/socket.hpp"
 
 namespace farspan::transport {
 namespace {
@@ -48,7 +48,7 @@ class SocketLink final : public Link, Loop::Watcher {
 
   ~SocketLink() override {
     loop_.count_requests(-static_cast<std::ptrdiff_t>(in_flight_));
-    loop_.unwatch(socket_.get());
+    loop_.unwatch(socket_.fd());
   }
 
   void submit(Exchange& exchange) override {
@@ -116,18 +116,22 @@ class SocketLink final : public Link, Loop::Watcher {
       fail(ErrorCode::unavailable, "cannot reach node {}: {}", endpoint_.name, endpoint_.problem);
     }
     const SocketAddress& address = endpoint_.addresses[address_];
-    socket_ = open_socket(address);
-    tune_socket(socket_.get(), address, options_.outlasts_partitions ? 0s : options_.timeout);
-    if (options_.yields) yield_to_other_traffic(socket_.get());
-    if (::connect(socket_.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
+    socket_ = Channel(open_socket(address));
+    tune_socket(socket_.fd(), address, options_.outlasts_partitions ? 0s : options_.timeout);
+    if (options_.yields) yield_to_other_traffic(socket_.fd());
+    if (::connect(socket_.fd(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
       check(-errno);
     }
-    loop_.watch(socket_.get(), EPOLLIN, *this);
+    loop_.watch(socket_.fd(), EPOLLIN, *this);
     slots_.assign(kSlots, {});
     free_slots_.clear();
     for (std::size_t slot = kSlots; slot-- > 0;) free_slots_.push_back(slot);
-    const std::string hello =
-        encode(protocol::Hello{.node = endpoint_.node, .yields = options_.yields});
+    const Access& access = options_.access;
+    if (access.credential) socket_.start_tls(std::make_unique<Tls>(access.credential()));
+    const std::string hello = encode(protocol::Hello{.node = endpoint_.node,
+                                                     .yields = options_.yields,
+                                                     .keeps_tls = access.keeps_tls,
+                                                     .is_local = address.is_unix()});
     write_frame({.type = Type::hello}, nullptr, {bytes_of(hello), {}});
   }
 
@@ -139,8 +143,41 @@ class SocketLink final : public Link, Loop::Watcher {
            "node {} chose wire version {}, which this release does not speak", endpoint_.name,
            hello.version);
     }
+    const bool stays =
+        !endpoint_.addresses[address_].is_unix() && (options_.access.keeps_tls || hello.keeps_tls);
+    if (socket_.tls() != nullptr && !stays) socket_.end_tls();
     greeted_ = true;
     is_down_ = false;
+  }
+
+  /// What a failure of TLS means to the user.
+  [[nodiscard]] Error explain(const Error& error) const {
+    if (error.code() != ErrorCode::denied)
+      return make_error(error.code(), "lost the connection to node {}: {}", endpoint_.name,
+                        error.what());
+    const bool is_token = socket_.tls()->identity().role == protocol::Role::tenant;
+    if (socket_.is_peer_plain()) {
+      return make_error(ErrorCode::denied,
+                        "node {} has no secret, so it cannot prove who it is; give it the pool's "
+                        "--secret-file, or leave out the {} here",
+                        endpoint_.name, is_token ? "token" : "secret");
+    }
+    return make_error(ErrorCode::denied, "node {} refuses the {}", endpoint_.name,
+                      is_token ? "token: it is damaged, or was not made with that node's secret"
+                               : "secret: it has another");
+  }
+
+  std::size_t receive_into(std::span<iovec> parts) {
+    ssize_t result = 0;
+    try {
+      result =
+          socket_.receive(parts, endpoint_.addresses[address_].is_unix() ? &descriptors_ : nullptr);
+    } catch (const Error& error) {
+      throw explain(error);
+    }
+    if (socket_.has_output() && !blocked_) sender_.schedule();
+    if (socket_.may_have_input()) receiver_.schedule();
+    return check(result);
   }
 
   /// Passes on a count of bytes, and throws for a negated errno.
@@ -155,8 +192,8 @@ class SocketLink final : public Link, Loop::Watcher {
 
   void disconnect(const Error& error) {
     const bool worked = std::exchange(greeted_, false);
-    loop_.unwatch(socket_.get());
-    socket_.reset();
+    loop_.unwatch(socket_.fd());
+    socket_ = {};
     output_.clear();
     input_.clear();
     descriptors_.clear();
@@ -238,7 +275,10 @@ class SocketLink final : public Link, Loop::Watcher {
     }
     for (std::size_t moved = 0; moved < kTurnBytes;) {
       while (unsent_.empty() && output_.size() < kSliceBytes && can_take_next()) take_next();
-      if (output_.empty() && unsent_.empty()) return set_blocked(false);
+      if (output_.empty() && unsent_.empty()) {
+        check(socket_.flush());
+        return set_blocked(socket_.has_output());
+      }
       Parts parts{part_of({output_.data(), output_.size()})};
       std::size_t count = 1;
       std::size_t size = output_.size();
@@ -250,7 +290,7 @@ class SocketLink final : public Link, Loop::Watcher {
       // With MSG_MORE, a frame's last few bytes do not take a packet of their own.
       const bool goes_on = moved + size < kTurnBytes && (!rest.empty() || can_take_next());
       const std::size_t sent =
-          check(send_some(socket_.get(), std::span(parts).first(count), goes_on ? MSG_MORE : 0));
+          check(socket_.send(std::span(parts).first(count), goes_on ? MSG_MORE : 0));
       const std::size_t buffered = std::min(sent, output_.size());
       output_.consume(buffered);
       unsent_.skip(sent - buffered);
@@ -290,7 +330,7 @@ class SocketLink final : public Link, Loop::Watcher {
     large_in_flight_ += large ? 1 : 0;
     // Polling a socket contends for its lock with the sender, which pays only for small replies.
     const bool is_likely = weight(header) < kLargeBytes && loop_.unanswered() == in_flight_;
-    loop_.expect_input(is_likely ? socket_.get() : -1, false);
+    loop_.expect_input(is_likely ? socket_.fd() : -1, false);
 
     output_.append(std::as_bytes(std::span(&header, 1)));
     output_.append(payload[0]);
@@ -301,13 +341,12 @@ class SocketLink final : public Link, Loop::Watcher {
 
   void set_blocked(bool blocked) {
     if (std::exchange(blocked_, blocked) == blocked) return;
-    loop_.watch(socket_.get(), blocked ? EPOLLIN | EPOLLOUT : EPOLLIN, *this);
+    loop_.watch(socket_.fd(), blocked ? EPOLLIN | EPOLLOUT : EPOLLIN, *this);
   }
 
   // Receiving.
 
   void receive() {
-    const bool is_unix = endpoint_.addresses[address_].is_unix();
     for (std::size_t moved = 0; moved < kTurnBytes;) {
       Parts parts;
       std::size_t count = 0;
@@ -336,8 +375,7 @@ class SocketLink final : public Link, Loop::Watcher {
       if (!is_last_slice) ahead = 0;
       if (ahead != 0) parts.at(count++) = {input_.room(ahead), ahead};
 
-      const std::size_t got = check(receive_some(socket_.get(), std::span(parts).first(count),
-                                                 is_unix ? &descriptors_ : nullptr));
+      const std::size_t got = receive_into(std::span(parts).first(count));
       if (got == 0) return;
       heard_at_ = Clock::now();
       if (direct != 0) arrival_->received += std::min(got, direct);
@@ -544,6 +582,9 @@ class SocketLink final : public Link, Loop::Watcher {
   const Endpoint endpoint_;
   const LinkOptions options_;
   Loop::Chore sender_{loop_, [this] { guarded([this] { send(); }); }};
+  Loop::Chore receiver_{loop_, [this] {
+                          if (socket_) on_ready(EPOLLIN);
+                        }};
   Loop::Timer watchdog_{loop_, [this] { check_silence(); }};
   Clock::time_point heard_at_;
   std::size_t awaited_blocks_ = 0;
@@ -562,7 +603,7 @@ class SocketLink final : public Link, Loop::Watcher {
   std::int64_t queue_start_ = 0;
   std::size_t batched_bytes_ = 0;
 
-  Descriptor socket_;
+  Channel socket_;
   std::size_t address_ = 0;
   bool greeted_ = false;
   bool blocked_ = false;

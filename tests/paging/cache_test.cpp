@@ -6,10 +6,7 @@
 namespace farspan::test {
 namespace {
 
-INSTANTIATE_TEST_SUITE_P(, Paging,
-                         ::testing::ValuesIn(node_rdma_devices()
-                                                 ? std::vector{Transport::rdma}
-                                                 : std::vector{Transport::shm, Transport::tcp}),
+INSTANTIATE_TEST_SUITE_P(, Paging, ::testing::ValuesIn(every_transport()),
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, PagingOnTcp, ::testing::Values(Transport::tcp),
                          ::testing::PrintToStringParamName());

@@ -27,7 +27,7 @@ using namespace std::chrono_literals;
 using Bytes = std::vector<std::byte>;
 
 inline constexpr std::uint64_t kBlock = 4_KiB;
-inline constexpr OpenOptions kForWriting{.mode = Mode::write};
+inline const OpenOptions kForWriting{.mode = Mode::write};
 
 /// How much longer things take than natively. RDMA runs in an emulated machine.
 inline int slowdown() { return node_rdma_devices() ? 5 : 1; }
@@ -92,6 +92,12 @@ class Child {
   pid_t pid_;
   int pipe_;
 };
+
+/// Those that can be tested where this runs.
+inline std::vector<Transport> every_transport() {
+  if (node_rdma_devices()) return {Transport::rdma};
+  return {Transport::shm, Transport::tcp};
+}
 
 /// Runs on every transport, against real node processes.
 class EveryTransport : public ::testing::TestWithParam<Transport> {

@@ -7,10 +7,7 @@
 
 namespace farspan::test {
 
-INSTANTIATE_TEST_SUITE_P(, EveryTransport,
-                         ::testing::ValuesIn(node_rdma_devices()
-                                                 ? std::vector{Transport::rdma}
-                                                 : std::vector{Transport::shm, Transport::tcp}),
+INSTANTIATE_TEST_SUITE_P(, EveryTransport, ::testing::ValuesIn(every_transport()),
                          ::testing::PrintToStringParamName());
 
 namespace {

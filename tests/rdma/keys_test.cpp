@@ -36,7 +36,7 @@ class RawClient {
     shape.qp_type = IBV_QPT_RC;
     shape.cap = {1, 1, 1, 1, 0};
     const rdma::Owned<ibv_qp, &rdma::Verbs::destroy_qp> pair(
-        verbs().create_qp(nic().adapter->domain.get(), &shape));
+        verbs().create_qp(static_cast<const rdma::Domain&>(fabric_).of(*nic().adapter), &shape));
     join(*pair);
     ibv_sge part{reinterpret_cast<std::uintptr_t>(memory_.data()), kBlock,
                  memory_.keys().local_key(nic())};

@@ -3,6 +3,7 @@
 #include "node/store/shipment.hpp"
 
 #include "base/fail.hpp"
+#include "node/store/hall.hpp"
 #include "store/fixture.hpp"
 #include "transport/server.hpp"
 #include "transport/socket.hpp"
@@ -39,7 +40,9 @@ TEST(Shipment, RemovesAValueOnlyOnceItsHeirHasItOrHasNoRoom) {
   const transport::Server server({{heir.id, heir.address}}, std::move(listeners),
                                  [&] { return std::make_unique<Heir>(manner); });
   node::SlabTable slabs(64_MiB);
-  node::StoreTable table(slabs, "", 0);
+  const node::Tenant tenant("default");
+  node::StoreHall hall(slabs, "", 0);
+  node::StoreTable& table = hall.table(tenant);
   control::Fleet fleet(1);
   const auto put = [&] {
     const Bytes part(protocol::kMaxPutBytes);
@@ -52,7 +55,7 @@ TEST(Shipment, RemovesAValueOnlyOnceItsHeirHasItOrHasNoRoom) {
   };
   const auto ship = [&](Manner how) {
     manner = how;
-    node::Shipment shipment(table, fleet);
+    node::Shipment shipment(table, tenant.id, fleet);
     shipment.send(table.coldest(1).at(0), {heir});
     shipment.finish();
     return table.is_empty();

@@ -8,10 +8,7 @@
 
 namespace farspan::test {
 
-INSTANTIATE_TEST_SUITE_P(, Stores,
-                         ::testing::ValuesIn(node_rdma_devices()
-                                                 ? std::vector{Transport::rdma}
-                                                 : std::vector{Transport::shm, Transport::tcp}),
+INSTANTIATE_TEST_SUITE_P(, Stores, ::testing::ValuesIn(every_transport()),
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, StoresOnTcp, ::testing::Values(Transport::tcp),
                          ::testing::PrintToStringParamName());

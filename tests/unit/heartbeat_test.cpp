@@ -33,7 +33,7 @@ class CongestedCatalog final : public control::Catalog {
 TEST(Heartbeat, KeepsTheNodeUpWhileReadsAndWritesOfTheCatalogHang) {
   CongestedCatalog catalog;
   SlabTable slabs(1_MiB);
-  const StoreTable stores(slabs, "", 0);
+  const StoreHall stores(slabs, "", 0);
   protocol::NodeRecord self;
   self.node.id = 7;
   Heartbeat heartbeat(self, slabs, stores, catalog, 1s, 0s);

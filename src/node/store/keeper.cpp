@@ -22,7 +22,10 @@ void StoreKeeper::start() {
 }
 
 Duration StoreKeeper::round() {
-  table_.tidy();
+  const auto tables = hall_.tables();
+  for (const auto& [tenant, table] : tables) table->tidy();
+  // A tenant that has just come may be owed some of the disk.
+  if (tables.size() > 1) hall_.give_way();
   const Heartbeat::News news = heartbeat_.news();
   if (news.members != seen_members_ || Clock::now() >= list_at_) {
     drop_removed();
@@ -33,7 +36,7 @@ Duration StoreKeeper::round() {
     drained_since_.reset();
   } else if (!drained_since_) {
     drained_since_ = Clock::now();
-  } else if (Clock::now() - *drained_since_ >= Heartbeat::kNoticeTime && !table_.is_empty()) {
+  } else if (Clock::now() - *drained_since_ >= Heartbeat::kNoticeTime && !hall_.is_empty()) {
     hand_over();
   }
   return kKeeperPeriod;
@@ -41,12 +44,15 @@ Duration StoreKeeper::round() {
 
 std::vector<protocol::StoreRecord> StoreKeeper::drop_removed() {
   // These first: each was in the catalog before it was here.
-  std::vector<std::uint64_t> ids = table_.store_ids();
-  if (ids.empty()) return {};
+  std::map<std::pair<std::string, std::uint64_t>, StoreTable*> held;
+  for (const auto& [tenant, table] : hall_.tables()) {
+    for (const std::uint64_t id : table->store_ids()) held[{tenant->name, id}] = table;
+  }
+  if (held.empty()) return {};
   std::vector<protocol::StoreRecord> stores = control::list_stores(catalog_);
-  for (const protocol::StoreRecord& store : stores) std::erase(ids, store.id);
-  for (const std::uint64_t id : ids) table_.drop_store(id);
-  if (!ids.empty()) heartbeat_.report();
+  for (const protocol::StoreRecord& store : stores) held.erase({store.tenant, store.id});
+  for (const auto& [store, table] : held) table->drop_store(store.second);
+  if (!held.empty()) heartbeat_.report();
   return stores;
 }
 
@@ -62,15 +68,19 @@ void StoreKeeper::hand_over() {
     heirs.emplace(store.id, Heirs{reply, protocol::Owners(reply)});
   }
   for (const auto end = Clock::now() + 1s; Clock::now() < end && routine_.sleep_until({});) {
-    if (!hand_over_some(heirs)) break;
+    bool has_more = false;
+    for (const auto& [tenant, table] : hall_.tables())
+      has_more |= hand_over_some(*tenant, *table, heirs);
+    if (!has_more) break;
   }
   heartbeat_.report();
-  if (!table_.is_empty()) routine_.wake();
+  if (!hall_.is_empty()) routine_.wake();
 }
 
-bool StoreKeeper::hand_over_some(const std::map<std::uint64_t, Heirs>& heirs) {
-  const std::vector<ValueRequest> values = table_.coldest(kValuesAtOnce);
-  Shipment shipment(table_, bulk_);
+bool StoreKeeper::hand_over_some(const Tenant& tenant, StoreTable& table,
+                                 const std::map<std::uint64_t, Heirs>& heirs) {
+  const std::vector<ValueRequest> values = table.coldest(kValuesAtOnce);
+  Shipment shipment(table, tenant.id, bulk_);
   for (const ValueRequest& value : values) {
     const auto known = heirs.find(value.store);
     if (known == heirs.end() || !routine_.sleep_until({})) break;

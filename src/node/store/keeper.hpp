@@ -2,7 +2,6 @@
 
 #include "control/fleet.hpp"
 #include "node/heartbeat.hpp"
-#include "node/store/table.hpp"
 #include "protocol/stores.hpp"
 
 namespace farspan::node {
@@ -11,9 +10,9 @@ namespace farspan::node {
 /// drained, hands their values to the nodes that take its place.
 class StoreKeeper {
  public:
-  StoreKeeper(std::uint64_t self, StoreTable& table, control::Catalog& catalog,
-              control::Fleet& bulk, Heartbeat& heartbeat)
-      : self_(self), table_(table), catalog_(catalog), bulk_(bulk), heartbeat_(heartbeat) {}
+  StoreKeeper(std::uint64_t self, StoreHall& hall, control::Catalog& catalog, control::Fleet& bulk,
+              Heartbeat& heartbeat)
+      : self_(self), hall_(hall), catalog_(catalog), bulk_(bulk), heartbeat_(heartbeat) {}
 
   void start();
   [[nodiscard]] control::Routine& routine() { return routine_; }
@@ -29,10 +28,11 @@ class StoreKeeper {
   std::vector<protocol::StoreRecord> drop_removed();
   void hand_over();
   /// Returns whether there were any.
-  bool hand_over_some(const std::map<std::uint64_t, Heirs>& heirs);
+  bool hand_over_some(const Tenant& tenant, StoreTable& table,
+                      const std::map<std::uint64_t, Heirs>& heirs);
 
   const std::uint64_t self_;
-  StoreTable& table_;
+  StoreHall& hall_;
   control::Catalog& catalog_;
   control::Fleet& bulk_;
   Heartbeat& heartbeat_;

@@ -91,9 +91,10 @@ void StoreService::put(Connection& connection, const Header& header, transport::
 void StoreService::put_later(transport::Bytes payload, const OnPut& done) {
   disk_->submit(
       payload.size(),
-      [this, done, copy = std::vector(payload.begin(), payload.end())]() -> SpillDisk::Finish {
+      [&table = table_, done,
+       copy = std::vector(payload.begin(), payload.end())]() -> SpillDisk::Finish {
         const ValueFacts facts =
-            table_.put(protocol::parse_put(copy), StoreTable::Wait::for_disk).value();
+            table.put(protocol::parse_put(copy), StoreTable::Wait::for_disk).value();
         return [done, facts] { done(&facts, nullptr); };
       },
       [done](const Error& error) { done(nullptr, &error); });
@@ -132,18 +133,18 @@ void StoreService::get_from_disk(Connection& connection, const Header& header,
   const auto answer = defer(connection, header, request.bytes);
   disk_->submit(
       request.bytes,
-      [this, request, send = answer.reply,
+      [&table = table_, request, send = answer.reply,
        found = std::make_shared<Found>(std::move(found))]() -> SpillDisk::Finish {
         std::string reply(head_bytes(*found) + request.bytes, '\0');
-        table_.copy(*found, request, write_head(*found, reply.data()));
+        table.copy(*found, request, write_head(*found, reply.data()));
         return [send, reply = std::move(reply)]() mutable { send(std::move(reply)); };
       },
       answer.refuse);
   if (!brings_back) return;
   disk_->submit(
       0,
-      [this, request]() -> SpillDisk::Finish {
-        table_.bring_back(request);
+      [&table = table_, request]() -> SpillDisk::Finish {
+        table.bring_back(request);
         return [] {};
       },
       [](const Error& /*error*/) {});

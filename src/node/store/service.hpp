@@ -5,8 +5,8 @@
 
 namespace farspan::node {
 
-/// Answers requests about values: at once if RAM suffices, and otherwise on the disk's threads.
-/// Thread-safe.
+/// Answers requests about one tenant's values: at once if RAM suffices, and otherwise on the disk's
+/// threads. What it leaves with those may outlive it. Thread-safe.
 class StoreService {
  public:
   /// Exactly one of the two is set. Called on another thread.

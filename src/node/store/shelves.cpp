@@ -10,9 +10,11 @@
 
 namespace farspan::node {
 
-RamShelves::RamShelves(std::uint64_t shelf_bytes, std::size_t most, const Slab::Site& site)
+RamShelves::RamShelves(std::uint64_t shelf_bytes, std::size_t most, const Slab::Site& site,
+                       std::string tenant)
     : shelf_bytes_(shelf_bytes),
       site_(site),
+      tenant_(std::move(tenant)),
       writable_(make_memfd("farspan-store", most * shelf_bytes)),
       memory_(Pages::shared(writable_.get(), most * shelf_bytes, true)),
       keys_(most),
@@ -27,7 +29,7 @@ void RamShelves::add(std::size_t shelf) {
     if (site_.fabric != nullptr) {
       try {
         keys_[shelf] = std::make_unique<transport::rdma::Registered>(
-            *site_.fabric, Buffer(data(shelf * shelf_bytes_), shelf_bytes_));
+            site_.fabric->domain(tenant_), Buffer(data(shelf * shelf_bytes_), shelf_bytes_));
       } catch (const Error& error) {
         if (site_.needs_fabric) throw;
         log::warning("some of a store's values cannot be read by RDMA: {}", error.what());

@@ -11,7 +11,8 @@ namespace farspan::node {
 /// store's bytes. Calls for different shelves may run at once.
 class RamShelves {
  public:
-  RamShelves(std::uint64_t shelf_bytes, std::size_t most, const Slab::Site& site);
+  RamShelves(std::uint64_t shelf_bytes, std::size_t most, const Slab::Site& site,
+             std::string tenant);
 
   /// Opened for reading only.
   [[nodiscard]] int fd() const { return file_.get(); }
@@ -32,6 +33,7 @@ class RamShelves {
 
   const std::uint64_t shelf_bytes_;
   const Slab::Site site_;
+  const std::string tenant_;
   Descriptor writable_;
   Descriptor file_;
   Pages memory_;

@@ -18,7 +18,11 @@ void Shipment::send(ValueRequest value, const std::vector<protocol::NodeRef>& no
     if (!payload) heirs = 0;
     for (const protocol::NodeRef& node : std::span(nodes).first(heirs)) {
       if (steps_.size() >= kPartsAtOnce) end_step();
-      steps_.push_back({fleet_.send(node, protocol::Type::value_put, *payload), node.id, {}});
+      steps_.push_back({fleet_.send(node, {.type = protocol::Type::value_put,
+                                           .payload = *payload,
+                                           .header = {.slab = tenant_}}),
+                        node.id,
+                        {}});
     }
   }
   value.query = ValueRequest::Query::remove;

@@ -11,7 +11,9 @@ namespace farspan::node {
 /// has it whole or has no room for it, and otherwise stays for another try. One thread at a time.
 class Shipment {
  public:
-  Shipment(StoreTable& table, control::Fleet& fleet) : table_(table), fleet_(fleet) {}
+  /// `tenant` is the id of the table's.
+  Shipment(StoreTable& table, std::uint64_t tenant, control::Fleet& fleet)
+      : table_(table), tenant_(tenant), fleet_(fleet) {}
 
   // These throw if a node fails.
   void send(protocol::ValueRequest value, const std::vector<protocol::NodeRef>& nodes);
@@ -31,6 +33,7 @@ class Shipment {
   void end_step();
 
   StoreTable& table_;
+  const std::uint64_t tenant_;
   control::Fleet& fleet_;
   std::deque<Step> steps_;
   /// The nodes that need no more of the value whose steps are ending.

@@ -24,14 +24,16 @@ std::uint64_t books_of(const Body& body) {
 
 }  // namespace
 
-StoreTable::StoreTable(SlabTable& slabs, std::string root, std::uint64_t headroom)
+StoreTable::StoreTable(SlabTable& slabs, Room& room, std::string tenant, std::string root,
+                       std::uint64_t headroom)
     : slabs_(slabs),
+      room_(room),
+      tenant_(std::move(tenant)),
       site_(slabs.site()),
       root_(std::move(root)),
       reserve_bytes_(std::max(2 * headroom, overhead(0) / 2)),
       shelf_bytes_(std::clamp<std::uint64_t>(std::bit_floor(slabs.memory() / 128),
                                              protocol::kMaxPutBytes, 16_MiB)) {
-  slabs.set_lodger([this] { give_way(); });
   if (site_.disk == nullptr) return;
   files_.emplace(*site_.disk);
   disk_arena_.emplace(files_->shelf_bytes());

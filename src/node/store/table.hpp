@@ -8,7 +8,7 @@
 
 namespace farspan::node {
 
-/// The values of all stores on one node, in the RAM and disk that its slabs leave. Thread-safe.
+/// The values of one tenant's stores on one node, in the RAM and disk that it is left. Thread-safe.
 ///
 /// One lock guards the books. Bytes move without it, while their Body has a user. A put makes its
 /// own room, so none is refused because eviction lags.
@@ -16,6 +16,23 @@ class StoreTable {
  public:
   /// Whether a call may wait for the spill disk: for its own writes, or for other threads' too.
   enum class Wait { never, for_own_writes, for_disk };
+
+  /// What a table may take. It calls these under its lock.
+  class Room {
+   public:
+    /// If no other table had any RAM.
+    [[nodiscard]] virtual std::uint64_t most_ram() const = 0;
+    [[nodiscard]] virtual std::uint64_t most_disk() const = 0;
+    /// Notes what it has, and returns whether it may have `more` RAM, which then counts as its own.
+    virtual bool claim(std::uint64_t ram, std::uint64_t more, std::uint64_t disk) = 0;
+    /// A table that is to cede RAM, so that this one can have `more`. Null if there is none.
+    [[nodiscard]] virtual StoreTable* find_richer(std::uint64_t more) const = 0;
+    /// `most_ram`, for messages.
+    [[nodiscard]] virtual std::string describe_limit() const = 0;
+
+   protected:
+    ~Room() = default;
+  };
 
   /// While one exists, the body's bytes stay where they are.
   struct EndUse {
@@ -42,7 +59,8 @@ class StoreTable {
   };
 
   /// `root` and `headroom` are the shedder's.
-  StoreTable(SlabTable& slabs, std::string root, std::uint64_t headroom);
+  StoreTable(SlabTable& slabs, Room& room, std::string tenant, std::string root,
+             std::uint64_t headroom);
   ~StoreTable();
 
   /// What the node has under that digest afterwards, which is nothing until all parts have come.
@@ -55,8 +73,8 @@ class StoreTable {
 
   // In table_room.cpp.
 
-  /// Evicts until the slabs have their room. It may wait for the disk.
-  void give_way();
+  /// Evicts until it is within its room, and has `most_ram` at most. It may wait for the disk.
+  void give_way(std::uint64_t most_ram);
   /// Likewise, to give the machine that much memory back. Returns what it has freed.
   std::uint64_t relieve(std::uint64_t bytes);
   /// Drops puts that have broken off, and frees the shelves that are no longer needed.
@@ -135,6 +153,9 @@ class StoreTable {
   bool abandon_uploads(Duration idle);
   void trim_heap(Lock& lock);
   void admit(const protocol::ValueRequest& put);
+  /// Gives up a shelf's worth for another table. It takes the lock.
+  [[nodiscard]] Step cede(Wait wait);
+  void note_holdings() { room_.claim(ram_bytes(), 0, filed_bytes_); }
   void shrink_to(Lock& lock, const std::function<std::uint64_t()>& limit);
 
   // table_disk.cpp
@@ -145,6 +166,8 @@ class StoreTable {
   [[nodiscard]] Entry* entry_of(const Body& body) const;
 
   SlabTable& slabs_;
+  Room& room_;
+  const std::string tenant_;
   const Slab::Site site_;
   const std::string root_;
   /// What the machine is to have left.

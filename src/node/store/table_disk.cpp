@@ -15,7 +15,7 @@ Entry* StoreTable::entry_of(const Body& body) const {
 bool StoreTable::can_spill(Entry& entry) const {
   const Body* body = entry.body();
   if (!files_ || body == nullptr || body->is_spilled || site_.disk->is_hung()) return false;
-  return round_up(body->size, files_->shelf_bytes()) <= slabs_.free_disk();
+  return round_up(body->size, files_->shelf_bytes()) <= room_.most_disk();
 }
 
 /// It leaves RAM either way, but only after the disk has given the same bytes back.
@@ -54,17 +54,18 @@ void StoreTable::spill(Lock& lock, Entry& entry) {
 bool StoreTable::make_disk_room(Lock& lock, std::uint64_t bytes) {
   const std::uint64_t file_bytes = files_->shelf_bytes();
   while (disk_arena_->free_bytes() < bytes) {
-    if (filed_bytes_ + file_bytes > slabs_.free_disk()) {
+    if (filed_bytes_ + file_bytes > room_.most_disk()) {
       Entry* victim = index_.oldest(Standing::spilled);
       for (const std::uint32_t now = tick(); victim != nullptr && victim->pinned_until > now;)
         victim = victim->newer;
-      if (victim == nullptr || slabs_.free_disk() == 0) return false;
+      if (victim == nullptr || room_.most_disk() == 0) return false;
       index_.remember(*victim);
       erase(*victim);
       continue;
     }
     const std::size_t shelf = disk_arena_->claim();
     filed_bytes_ += file_bytes;
+    note_holdings();
     lock.unlock();
     try {
       files_->add(shelf);
@@ -108,7 +109,7 @@ void StoreTable::bring_back(const protocol::ValueRequest& request) {
     return;
   Body& body = *entry->body();
   // One that would push out much of the rest is better read from where it is.
-  if (body.size > slabs_.free_ram() / 8) return;
+  if (body.size > room_.most_ram() / 8) return;
   Store& store = *stores_[body.store];
   index_.move(*entry, Standing::moving);
   ++body.users;

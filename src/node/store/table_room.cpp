@@ -39,7 +39,7 @@ std::uint64_t StoreTable::ram_bytes() const {
 
 bool StoreTable::fits(std::uint64_t bytes) {
   const std::uint64_t used = ram_bytes();
-  if (used + bytes > slabs_.free_ram()) return false;
+  if (!room_.claim(used, bytes, filed_bytes_)) return false;
   if (used + bytes > ceiling_ && Clock::now() >= ask_machine_at_) {
     const std::uint64_t available = memory_limits(root_).available_bytes;
     const std::uint64_t spare = available - std::min(available, reserve_bytes_);
@@ -55,7 +55,7 @@ void StoreTable::admit(const protocol::ValueRequest& put) {
   const auto is_crowded = [&] {
     std::uint64_t coming = 0;
     for (const auto& [key, upload] : uploads_) coming += upload.body->size;
-    return coming != 0 && coming + put.size > slabs_.free_ram() / 2;
+    return coming != 0 && coming + put.size > room_.most_ram() / 2;
   };
   if (is_crowded() && (!abandon_uploads(kCrowdedUploadLife) || is_crowded())) fail_crowded();
 }
@@ -65,21 +65,27 @@ bool StoreTable::make_room(Lock& lock, Store& store, const protocol::ValueReques
   const std::uint64_t needed = has_body ? round_up(put.bytes, codec::kBlockBytes) : 0;
   // The books waver, and must not cost a shelf each time that they grow.
   const std::uint64_t slack = shelf_bytes_ / 8;
-  if (const std::uint64_t free = slabs_.free_ram();
-      has_body && round_up(put.size + put.size / 256, shelf_bytes_) + slack > free) {
-    fail(ErrorCode::no_space, "regions leave {} of its {}, too little for a value of {}",
-         format_size(free), format_size(slabs_.memory()), format_size(put.size));
+  if (has_body && round_up(put.size + put.size / 256, shelf_bytes_) + slack > room_.most_ram()) {
+    fail(ErrorCode::no_space, "{}, too little for a value of {}", room_.describe_limit(),
+         format_size(put.size));
   }
   for (std::optional<Clock::time_point> limit;;) {
     if (store.is_dropped) fail(ErrorCode::lost, "the store has been removed");
     const bool lacks_shelf = store.arena.free_bytes() < needed;
-    if (fits(lacks_shelf ? shelf_bytes_ + slack : index_.growth(put.size))) {
+    const std::uint64_t more = lacks_shelf ? shelf_bytes_ + slack : index_.growth(put.size);
+    if (fits(more)) {
       if (!lacks_shelf) return true;
       add_shelf(lock, store);
       continue;
     }
     if (free_a_shelf(lock)) continue;
-    const Step step = evict(lock, wait);
+    Step step = Step::stuck;
+    if (StoreTable* richer = room_.find_richer(more + shelf_bytes_)) {
+      lock.unlock();
+      step = richer->cede(wait);
+      lock.lock();
+    }
+    if (step == Step::stuck) step = evict(lock, wait);
     if (step == Step::needs_disk) return false;
     if (step == Step::made || abandon_uploads(kCrowdedUploadLife)) continue;
     const bool is_spilling = index_.oldest(Standing::moving) != nullptr;
@@ -89,10 +95,10 @@ bool StoreTable::make_room(Lock& lock, Store& store, const protocol::ValueReques
         changed_.wait_until(lock, *limit) == std::cv_status::timeout) {
       if (wait != Wait::for_own_writes && uploads_.size() > uploads_.count({put.digest, put.stamp}))
         fail_crowded();
-      if (ram_bytes() + shelf_bytes_ + slack <= slabs_.free_ram())
+      if (room_.claim(ram_bytes(), shelf_bytes_ + slack, filed_bytes_))
         fail(ErrorCode::no_space, "its machine is short of memory");
-      fail(ErrorCode::no_space, "it is full: regions leave {} of its {}, and that is pinned",
-           format_size(slabs_.free_ram()), format_size(slabs_.memory()));
+      fail(ErrorCode::no_space, "it is full: {}, and that is pinned or other tenants' share",
+           room_.describe_limit());
     }
   }
 }
@@ -100,7 +106,7 @@ bool StoreTable::make_room(Lock& lock, Store& store, const protocol::ValueReques
 void StoreTable::add_shelf(Lock& lock, Store& store) {
   if (!store.shelves)
     store.shelves =
-        std::make_shared<RamShelves>(shelf_bytes_, slabs_.memory() / shelf_bytes_, site_);
+        std::make_shared<RamShelves>(shelf_bytes_, slabs_.memory() / shelf_bytes_, site_, tenant_);
   const std::size_t shelf = store.arena.claim();
   shelved_bytes_ += shelf_bytes_;
   ++shelves_in_flux_;
@@ -173,7 +179,7 @@ StoreTable::Step StoreTable::evict(Lock& lock, Wait wait) {
   Entry* victim = choose_victim();
   if (victim == nullptr) return Step::stuck;
   if (victim->facts().is_head() && victim->standing != Standing::spilled &&
-      slabs_.free_disk() != 0) {
+      room_.most_disk() != 0) {
     // Its segments have gone to the disk, or are about to.
     index_.move(*victim, Standing::spilled);
   } else if (can_spill(*victim)) {
@@ -191,7 +197,7 @@ Entry* StoreTable::choose_victim() {
   if (now >= first_pin_end_) end_pins();
   // The books of spilled values take RAM too. This leaves them about half of it.
   Entry* spilled = index_.oldest(Standing::spilled);
-  if (spilled != nullptr && spilled->pinned_until <= now && body_bytes_ > slabs_.free_ram() / 4)
+  if (spilled != nullptr && spilled->pinned_until <= now && body_bytes_ > room_.most_ram() / 4)
     return spilled;
   while (Entry* entry = index_.coldest()) {
     if (entry->pinned_until <= now) return entry;
@@ -256,15 +262,37 @@ void StoreTable::trim_heap(Lock& lock) {
   lock.lock();
 }
 
-void StoreTable::give_way() {
+/// Pins do not hold beyond a tenant's share.
+StoreTable::Step StoreTable::cede(Wait wait) {
   Lock lock(mutex_);
-  shrink_to(lock, [this] { return slabs_.free_ram(); });
+  const std::uint64_t before = ram_bytes();
+  Step step = Step::made;
+  for (unsigned steps = 0;
+       step == Step::made && steps < kStepsPerTurn && ram_bytes() + shelf_bytes_ > before;
+       ++steps) {
+    if (free_a_shelf(lock) || (step = evict(lock, wait)) != Step::stuck) continue;
+    if (Entry* pinned = index_.oldest(Standing::pinned)) {
+      erase(*pinned);
+      step = Step::made;
+    }
+  }
+  note_holdings();
+  return step;
+}
+
+void StoreTable::give_way(std::uint64_t most_ram) {
+  Lock lock(mutex_);
+  while (filed_bytes_ > room_.most_disk() && free_a_file(lock, true)) {
+  }
+  note_holdings();
+  shrink_to(lock, [&] { return std::min(most_ram, room_.most_ram()); });
   trim_heap(lock);
-  while (filed_bytes_ > slabs_.free_disk()) {
+  while (filed_bytes_ > room_.most_disk()) {
     if (free_a_file(lock, true)) continue;
     site_.disk->check_not_hung();
     changed_.wait_for(lock, 1ms);
   }
+  note_holdings();
 }
 
 std::uint64_t StoreTable::relieve(std::uint64_t bytes) {
@@ -273,6 +301,7 @@ std::uint64_t StoreTable::relieve(std::uint64_t bytes) {
   const std::uint64_t limit = ceiling_ = before - std::min(before, bytes);
   shrink_to(lock, [limit] { return limit; });
   trim_heap(lock);
+  note_holdings();
   return before - std::min(before, ram_bytes());
 }
 
@@ -286,6 +315,7 @@ void StoreTable::tidy() {
   }
   while (disk_arena_ && free_a_file(lock, false)) {
   }
+  note_holdings();
   for (const auto& store : stores_) {
     if (store && store->shelves && shelves_in_flux_ == 0) store->shelves->sweep();
   }

@@ -92,6 +92,11 @@ class Demo {
     report_.pool = nodes_ ? nodes_->url() : *options_.pool;
     ConnectOptions connect_options = options_.connect;
     connect_options.transport = connect_options.transport.value_or(Transport::tcp);
+    if (nodes_) {
+      // They are its own, and have no secret.
+      connect_options.token_file = connect_options.secret_file = "";
+      connect_options.tls_data = false;
+    }
     Pool pool = connect(report_.pool, connect_options);
     run_on(report_.cpus.computation);
 

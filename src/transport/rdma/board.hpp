@@ -41,10 +41,15 @@ class Board {
   /// The cause of the latest one.
   [[nodiscard]] std::string outage() const;
 
+  /// As RdmaOffer::paces.
+  [[nodiscard]] bool is_paced() const { return is_paced_.load(std::memory_order_relaxed); }
+  void note_paced(bool is) { is_paced_ = is; }
+
  private:
   const std::string node_;
   std::vector<Meter> meters_;
   std::atomic<bool> has_outage_{false};
+  std::atomic<bool> is_paced_{false};
   mutable std::mutex mutex_;  // Guards the rest.
   std::vector<RailInfo> rails_;
   std::string outage_;

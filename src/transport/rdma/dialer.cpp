@@ -52,7 +52,8 @@ void Dialer::choose(const protocol::RdmaOffer& offer) {
   const protocol::RdmaNic& partner = offer.nics[way.remote_nic];
   way_ = fmt::format("from {} ({}) to {} ({})", nic.name, plain_gid(way.local_gid),
                      printable(partner.name), plain_gid(way.remote_gid));
-  callbacks_.on_paired(partner, std::min(own[nic_].mbit_per_s, partner.mbit_per_s) / 8000.0);
+  callbacks_.on_paired(partner, std::min(own[nic_].mbit_per_s, partner.mbit_per_s) / 8000.0,
+                       offer.paces);
 
   made_ = {std::make_shared<QueuePair>(hub_.completions, nic, way.local_gid, owner_),
            way.remote_nic,

@@ -17,7 +17,7 @@ class Dialer final : Exchange {
     QueuePair::Place probe;
   };
   struct Callbacks {
-    std::function<void(const protocol::RdmaNic& partner, double gb_per_s)> on_paired;
+    std::function<void(const protocol::RdmaNic& partner, double gb_per_s, bool paces)> on_paired;
     std::function<void(Connection)> on_joined;
     /// `has_more_ways` if dialing again would try another of the node's NICs.
     std::function<void(const Error& error, bool has_more_ways)> on_failed;

@@ -19,6 +19,7 @@
 #include "base/system.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "protocol/credentials.hpp"
 #include "transport/rdma/pairing.hpp"
 
 namespace farspan::transport::rdma {
@@ -237,10 +238,11 @@ void Fabric::add(ibv_device& device, const std::vector<std::string>& wanted,
   adapter.name = name;
   adapter.index = adapters_.size() - 1;
   adapter.context.reset(verbs().open_device(&device));
+  Owned<ibv_pd, &Verbs::dealloc_pd> domain;
   if (adapter.context && verbs().query_device(adapter.context.get(), &adapter.limits) == 0) {
-    adapter.domain.reset(verbs().alloc_pd(adapter.context.get()));
+    domain.reset(verbs().alloc_pd(adapter.context.get()));
   }
-  if (!adapter.domain) {
+  if (!domain) {
     obstacles.push_back(fmt::format("{} cannot be opened: {}; this user needs /dev/infiniband/{}",
                                     name, errno_text(), device.dev_name));
     return adapters_.pop_back();
@@ -255,7 +257,21 @@ void Fabric::add(ibv_device& device, const std::vector<std::string>& wanted,
     if (nics_.size() == protocol::kMaxRdmaNics) obstacle = nic.name + " is one NIC too many";
     obstacle.empty() ? nics_.push_back(std::move(nic)) : obstacles.push_back(obstacle);
   }
-  if (nics_.size() == before) adapters_.pop_back();
+  if (nics_.size() != before) return own_domain_.handles.push_back(std::move(domain));
+  domain.reset();
+  adapters_.pop_back();
+}
+
+const Domain& Fabric::domain(const std::string& tenant) const {
+  if (tenant == protocol::kDefaultTenant) return own_domain_;
+  const std::lock_guard lock(domains_mutex_);
+  if (const auto known = domains_.find(tenant); known != domains_.end()) return known->second;
+  Domain made{*this};
+  for (const Adapter& adapter : adapters_) {
+    if (!made.handles.emplace_back(verbs().alloc_pd(adapter.context.get())))
+      fail_errno("make a protection domain on " + adapter.name);
+  }
+  return domains_.emplace(tenant, std::move(made)).first->second;
 }
 
 std::vector<protocol::RdmaNic> Fabric::describe() {

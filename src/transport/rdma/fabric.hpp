@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <list>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -17,13 +18,22 @@ namespace farspan::transport::rdma {
 using NicSet = std::uint32_t;
 inline constexpr NicSet kAllNics = ~NicSet{0};
 
-/// An open device, with the protection domain that all its memory and queue pairs are in.
+/// An open device.
 struct Adapter {
   std::string name;
   std::size_t index = 0;
   ibv_device_attr limits{};
   Owned<ibv_context, &Verbs::close_device> context;
-  Owned<ibv_pd, &Verbs::dealloc_pd> domain;
+};
+
+class Fabric;
+
+/// A protection domain on each adapter. A key opens memory only to queue pairs of the same domain.
+struct Domain {
+  const Fabric& fabric;
+  std::vector<Owned<ibv_pd, &Verbs::dealloc_pd>> handles{};  // By adapter.
+
+  [[nodiscard]] ibv_pd* of(const Adapter& adapter) const { return handles[adapter.index].get(); }
 };
 
 /// One port of an adapter. Each call asks afresh, since addresses come and go with the link.
@@ -58,6 +68,11 @@ class Fabric {
 
   [[nodiscard]] const std::vector<Nic>& nics() const { return nics_; }
   [[nodiscard]] const std::deque<Adapter>& adapters() const { return adapters_; }
+  /// A tenant's, which is made when it is first asked for.
+  [[nodiscard]] const Domain& domain(const std::string& tenant) const;
+  /// That of a client, and of the default tenant.
+  // NOLINTNEXTLINE(google-explicit-constructor): only nodes have more than one.
+  operator const Domain&() const { return own_domain_; }
   /// As they were at most a moment ago.
   [[nodiscard]] std::vector<protocol::RdmaNic> describe();
   /// "mlx5_0, mlx5_1".
@@ -80,6 +95,9 @@ class Fabric {
 
   std::deque<Adapter> adapters_;
   std::vector<Nic> nics_;
+  Domain own_domain_{*this};
+  mutable std::mutex domains_mutex_;
+  mutable std::map<std::string, Domain> domains_;  // Guarded by `domains_mutex_`.
 
   std::mutex described_mutex_;  // Guards the next two.
   std::vector<protocol::RdmaNic> described_;

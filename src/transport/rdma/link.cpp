@@ -185,6 +185,7 @@ std::size_t RdmaLink::peek(Kind kind) {
       divert(flight);
       continue;
     }
+    if (board_.is_paced() && !credits_.at(flight.is_write() ? 1 : 0).allow()) return 0;
     const NicSet near = usable & exchange.near_nics;
     Rail*& rail = chosen_[static_cast<std::size_t>(kind)];
     rail = choose_rail(flight, near != 0 ? near : usable);
@@ -211,6 +212,7 @@ Rail* RdmaLink::choose_rail(const Flight& flight, NicSet nics) {
 
 void RdmaLink::start(Kind kind) {
   Flight& flight = queue(kind).front();
+  if (board_.is_paced()) credits_.at(flight.is_write() ? 1 : 0).spend(flight.bytes);
   // It has waited for its turn, not for the node.
   if (!any_rail(flight.is_write() ? &Rail::has_writes : &Rail::has_reads)) {
     const Clock::time_point now = heard_at_[flight.is_write() ? 1 : 0] = Clock::now();

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "transport/pace.hpp"
+#include "transport/rdma/credits.hpp"
 #include "transport/rdma/rail.hpp"
 
 namespace farspan::transport::rdma {
@@ -76,6 +77,9 @@ class RdmaLink final : public Link, Rail::Host, Gate::Source {
   std::optional<Error> outage_;
   std::vector<std::function<void(const Error*)>> connecting_;
   std::array<Rail*, 3> chosen_{};  // By `peek`, for each kind.
+  /// For reads, then for writes.
+  std::array<Credits, 2> credits_{{{hub_.loop, socket_, false, [this] { hub_.gate.wake(*this); }},
+                                   {hub_.loop, socket_, true, [this] { hub_.gate.wake(*this); }}}};
   Loop::Timer nudger_{hub_.loop, [this] { hub_.gate.wake(*this); }};
   Loop::Chore settler_{hub_.loop, [this] { settle(); }};
 

@@ -24,27 +24,27 @@ constexpr std::size_t kSmallestLoan = 64;
 
 }  // namespace
 
-Registered::Registered(const Fabric& fabric, Buffer memory, const Options& options)
-    : fabric_(fabric),
+Registered::Registered(const Domain& domain, Buffer memory, const Options& options)
+    : fabric_(domain.fabric),
       memory_(memory),
       is_on_gpu_(options.is_on_gpu),
-      regions_(fabric.adapters().size()) {
+      regions_(fabric_.adapters().size()) {
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
-  for (std::size_t i = 0; i < fabric.nics().size(); ++i) {
+  for (std::size_t i = 0; i < fabric_.nics().size(); ++i) {
     if ((options.nics >> i & 1U) == 0) continue;
     nics_ |= 1U << i;
-    const Adapter& adapter = *fabric.nics()[i].adapter;
+    const Adapter& adapter = *fabric_.nics()[i].adapter;
     auto& region = regions_[adapter.index];
     if (region) continue;
     if (memory.size() > adapter.limits.max_mr_size) {
       fail(ErrorCode::no_space, "{} registers at most {} at once; register {} in pieces",
            adapter.name, format_size(adapter.limits.max_mr_size), format_size(memory.size()));
     }
-    ibv_pd* domain = adapter.domain.get();
+    ibv_pd* handle = domain.of(adapter);
     region.reset(
         options.dma_buf < 0
-            ? verbs().reg_mr(domain, memory.data(), memory.size(), address, kAccess)
-            : verbs().reg_dmabuf(domain, 0, memory.size(), address, options.dma_buf, kAccess));
+            ? verbs().reg_mr(handle, memory.data(), memory.size(), address, kAccess)
+            : verbs().reg_dmabuf(handle, 0, memory.size(), address, options.dma_buf, kAccess));
     if (!region) fail_to_register(adapter, memory.size(), is_on_gpu_, errno);
   }
 }
@@ -55,8 +55,8 @@ protocol::RdmaRange Registered::describe() const {
   return range;
 }
 
-Pinned::Pinned(const Fabric& fabric, std::size_t size, NicSet nics)
-    : mapping_(Pages::anonymous(size)), keys_(fabric, {mapping_.data(), size}, {.nics = nics}) {
+Pinned::Pinned(const Domain& domain, std::size_t size, NicSet nics)
+    : mapping_(Pages::anonymous(size)), keys_(domain, {mapping_.data(), size}, {.nics = nics}) {
   // After a fork, copy-on-write could move this process off the pages that the NICs know.
   madvise(mapping_.data(), size, MADV_DONTFORK);
 }
@@ -85,7 +85,7 @@ void Bounce::split_off(std::size_t rank) {
   std::size_t from = rank;
   while (from + 1 < spares_.size() && spares_[from].empty()) ++from;
   if (spares_[from].empty()) {
-    const Pinned& chunk = chunks_.emplace_back(fabric_, kChunkBytes);
+    const Pinned& chunk = chunks_.emplace_back(domain_, kChunkBytes);
     spares_[from].push_back({chunk.data(), &chunk.keys()});
   }
   for (; from > rank; --from) {

@@ -23,8 +23,8 @@ class Registered {
   };
 
   /// Throws, and names the limit on locked memory where that may be the cause.
-  Registered(const Fabric& fabric, Buffer memory, const Options& options);
-  Registered(const Fabric& fabric, Buffer memory) : Registered(fabric, memory, Options()) {}
+  Registered(const Domain& domain, Buffer memory, const Options& options);
+  Registered(const Domain& domain, Buffer memory) : Registered(domain, memory, Options()) {}
 
   [[nodiscard]] NicSet nics() const { return nics_; }
   [[nodiscard]] bool is_on_gpu() const { return is_on_gpu_; }
@@ -59,7 +59,7 @@ class Registered {
 /// Host memory of our own, registered for as long as it exists.
 class Pinned {
  public:
-  Pinned(const Fabric& fabric, std::size_t size, NicSet nics = kAllNics);
+  Pinned(const Domain& domain, std::size_t size, NicSet nics = kAllNics);
 
   [[nodiscard]] std::byte* data() const { return mapping_.data(); }
   [[nodiscard]] const Registered& keys() const { return keys_; }
@@ -97,7 +97,7 @@ class Bounce {
     std::size_t rank_ = 0;
   };
 
-  explicit Bounce(const Fabric& fabric) : fabric_(fabric) {}
+  explicit Bounce(const Domain& domain) : domain_(domain) {}
 
   [[nodiscard]] std::size_t lent_bytes() const { return lent_; }
 
@@ -109,7 +109,7 @@ class Bounce {
 
   void split_off(std::size_t rank);
 
-  const Fabric& fabric_;
+  const Domain& domain_;
   std::deque<Pinned> chunks_;
   std::size_t lent_ = 0;
   /// By the logarithm of their size. What came back last goes out first, as it may be cached.

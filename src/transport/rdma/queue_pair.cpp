@@ -104,13 +104,14 @@ bool Completions::visit(unsigned patience) {
 }
 
 QueuePair::QueuePair(Completions& completions, const Nic& nic, const std::string& gid, Owner& owner,
-                     std::optional<std::uint16_t> partition)
+                     std::optional<std::uint16_t> partition, const Domain* domain)
     : completions_(completions),
       nic_(nic),
       owner_(&owner),
       gid_index_(nic.index_of(gid)),
       channel_(completions.channel(*nic.adapter)) {
   const Adapter& adapter = *nic.adapter;
+  if (domain == nullptr) domain = &static_cast<const Domain&>(completions.fabric());
   const auto vector =
       static_cast<int>(random_id() % std::max(adapter.context->num_comp_vectors, 1));
   // When it breaks, all work completes, signalled or not.
@@ -122,7 +123,7 @@ QueuePair::QueuePair(Completions& completions, const Nic& nic, const std::string
   shape.qp_type = IBV_QPT_RC;
   for (const std::uint32_t inline_bytes : {kWantedInlineBytes, 0U}) {
     shape.cap = {kDepth, protocol::kRdmaCredits, 1, 1, inline_bytes};
-    pair_.reset(verbs().create_qp(adapter.domain.get(), &shape));
+    pair_.reset(verbs().create_qp(domain->of(adapter), &shape));
     if (pair_) break;
   }
   if (!pair_) fail_errno("make a queue pair on " + nic.name);

@@ -70,9 +70,10 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
     std::uint32_t key = 0;
   };
 
-  /// `gid` is one of the NIC's. Throws if that is down. The client's end chooses the partition.
+  /// `gid` is one of the NIC's. Throws if that is down. The client's end chooses the partition, and
+  /// the node's has its tenant's domain.
   QueuePair(Completions& completions, const Nic& nic, const std::string& gid, Owner& owner,
-            std::optional<std::uint16_t> partition = {});
+            std::optional<std::uint16_t> partition = {}, const Domain* domain = nullptr);
 
   [[nodiscard]] const protocol::RdmaEnd& end() const { return end_; }
   [[nodiscard]] Place local(const void* data, const Registered& memory) const {

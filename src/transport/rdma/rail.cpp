@@ -50,7 +50,8 @@ Rail::Rail(const Parts& parts, std::size_t nic, Board::Meter& meter)
       nic_(nic),
       meter_(meter),
       dialer_(parts.hub, parts.socket, nic, *this,
-              {[this](const protocol::RdmaNic& partner, double gb_per_s) {
+              {[this](const protocol::RdmaNic& partner, double gb_per_s, bool paces) {
+                 parts_.board.note_paced(paces);
                  link_speed_ = std::max(gb_per_s, 0.1);
                  parts_.board.note_pairing(nic_, printable(partner.name), gb_per_s);
                },

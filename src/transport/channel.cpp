@@ -1,0 +1,78 @@
+#include "transport/channel.hpp"
+
+#include "base/fail.hpp"
+#include "protocol/wire.hpp"
+
+namespace farspan::transport {
+namespace {
+
+/// The most ciphertext that waits in each direction, and the most during a handshake.
+constexpr std::size_t kCipherBytes = 128_KiB;
+constexpr std::size_t kHandshakeBytes = 2_KiB;
+
+}  // namespace
+
+void Channel::end_tls() {
+  if (!tls_->input.empty()) fail(ErrorCode::protocol, "the peer did not wait for TLS to end");
+  tls_.reset();
+  may_have_input_ = false;
+}
+
+ssize_t Channel::send(std::span<iovec> parts, int flags, int descriptor) {
+  if (!tls_) return send_some(fd(), parts, flags, descriptor);
+  std::size_t taken = 0;
+  std::size_t within = 0;
+  while (true) {
+    if (const ssize_t result = flush(); result < 0) return result;
+    if (parts.empty() || (has_output() && tls_->is_established()))
+      return static_cast<ssize_t>(taken);
+    while (!parts.empty() && tls_->output.size() < kCipherBytes) {
+      const std::size_t size = std::min(parts.front().iov_len - within, kCipherBytes);
+      tls_->write({static_cast<const std::byte*>(parts.front().iov_base) + within, size});
+      taken += size;
+      if ((within += size) != parts.front().iov_len) continue;
+      parts = parts.subspan(1);
+      within = 0;
+    }
+  }
+}
+
+ssize_t Channel::flush() {
+  if (!has_output()) return 0;
+  iovec part{const_cast<std::byte*>(tls_->output.data()), tls_->output.size()};
+  const ssize_t sent = send_some(fd(), {&part, 1});
+  if (sent > 0) tls_->output.consume(sent);
+  return sent;
+}
+
+ssize_t Channel::receive(std::span<iovec> parts, std::deque<Descriptor>* descriptors) {
+  if (!tls_) return receive_some(fd(), parts, descriptors);
+  std::size_t filled = 0;
+  may_have_input_ = false;
+  for (const iovec& part : parts) {
+    std::span rest(static_cast<std::byte*>(part.iov_base), part.iov_len);
+    while (true) {
+      std::size_t got = 0;
+      try {
+        got = tls_->read(rest);
+      } catch (const Error&) {
+        flush();  // Its alert tells the peer.
+        throw;
+      }
+      filled += got;
+      if ((rest = rest.subspan(got)).empty()) break;
+      const std::size_t most = tls_->is_established() ? kCipherBytes : kHandshakeBytes;
+      const std::size_t size = std::min(most, rest.size() + kHandshakeBytes);
+      iovec room{tls_->input.room(size), size};
+      const ssize_t arrived = receive_some(fd(), {&room, 1});
+      if (arrived <= 0) return filled != 0 ? static_cast<ssize_t>(filled) : arrived;
+      if (!std::exchange(has_heard_, true))
+        is_peer_plain_ = *static_cast<std::uint8_t*>(room.iov_base) == (protocol::kMagic & 0xFFU);
+      tls_->input.commit(arrived);
+    }
+  }
+  may_have_input_ = true;
+  return static_cast<ssize_t>(filled);
+}
+
+}  // namespace farspan::transport

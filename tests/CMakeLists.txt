@@ -13,7 +13,7 @@ function(farspan_test name)
     PROPERTIES LABELS ${name} TIMEOUT 240)
 endfunction()
 
-foreach(folder support cuda_double unit catalog device pool paging store tenancy gpu rdma demo cli machine
-               fuzz faults project)
+foreach(folder support cuda_double unit catalog device pool paging store tenancy encryption watch
+               trace gpu rdma demo cli machine fuzz faults project)
   add_subdirectory(${folder})
 endforeach()

@@ -7,9 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "farspan/activity.hpp"
 #include "farspan/options.hpp"
 #include "farspan/region.hpp"
 #include "farspan/registration.hpp"
+#include "farspan/statistics.hpp"
 #include "farspan/status.hpp"
 #include "farspan/store.hpp"
 
@@ -122,6 +124,12 @@ class FARSPAN_API Pool {
 
   /// Ends a drain: the node takes slabs again.
   void undrain(std::string_view node, Deadline deadline = {});
+
+  /// Asks each node what it has moved so far: for this tenant, or as the administrator for each.
+  [[nodiscard]] Activity activity(Deadline deadline = {}) const;
+
+  /// What this connection has done so far.
+  [[nodiscard]] Statistics statistics() const;
 
   /// The transport chosen for each node that holds a region opened so far, and why.
   [[nodiscard]] std::vector<Path> paths() const;

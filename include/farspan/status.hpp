@@ -34,6 +34,7 @@ struct RegionInfo {
   /// Its owner, and for the owner and the administrator, the tenants that it is shared with.
   std::string tenant{};
   std::vector<std::string> readers{};
+  bool encrypted = false;
 };
 
 struct NodeInfo {
@@ -69,6 +70,7 @@ struct StoreInfo {
   unsigned copies = 1;
   std::string label{};
   std::string tenant{};
+  bool encrypted = false;
 };
 
 /// A token that has not been revoked. Times are seconds since 1970.

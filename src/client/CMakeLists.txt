@@ -5,3 +5,5 @@ farspan_layer(client
           store/batch.cpp store/cutter.cpp store/part.cpp store/part_get.cpp store/part_put.cpp
           store/quest.cpp store/roll.cpp store/shift.cpp
   USES farspan_device farspan_transport)
+
+add_subdirectory(trace)

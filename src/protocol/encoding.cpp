@@ -45,6 +45,7 @@ void visit_fields(StoreInfo& store, auto& field) {
   field("copies", store.copies);
   field("label", store.label);
   field("tenant", store.tenant);
+  field("encrypted", store.encrypted);
 }
 
 void visit_fields(TokenInfo& token, auto& field) {
@@ -73,6 +74,7 @@ void visit_fields(RegionInfo& region, auto& field) {
   field("moving_slabs", region.moving_slabs);
   field("tenant", region.tenant);
   field("readers", region.readers);
+  field("encrypted", region.encrypted);
 }
 
 void visit_fields(PoolStatus& status, auto& field) {

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace farspan {
+
+struct Activity;
+
+}  // namespace farspan

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace farspan {
+
+struct Statistics;
+
+}  // namespace farspan

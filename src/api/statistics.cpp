@@ -1,0 +1,1 @@
+#include "farspan/statistics.hpp"

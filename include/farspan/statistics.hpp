@@ -1,7 +1,52 @@
 #pragma once
 
+#include <cstdint>
+#include <string>
+
+#include "farspan/units.hpp"
+
 namespace farspan {
 
-struct Statistics;
+/// The transfers or batches of one kind that have ended.
+struct OperationStats {
+  /// All of them, and those among them that failed or were cancelled. A batch has failed if any of
+  /// its keys has.
+  std::uint64_t count = 0;
+  std::uint64_t failed = 0;
+  std::uint64_t cancelled = 0;
+  /// Of the transfers that succeeded, or the keys that were got or stored.
+  std::uint64_t bytes = 0;
+  /// From start to end, of those that succeeded. Percentiles are right to within 7%.
+  Duration mean{};
+  Duration p50{};
+  Duration p90{};
+  Duration p99{};
+  Duration longest{};
+};
+
+/// Totals since `connect`. Each figure is read on its own, so while transfers run they may be a
+/// moment apart.
+struct Statistics {
+  Duration elapsed{};
+  /// Between this process and the nodes, with copies, parity and padding to whole blocks.
+  std::uint64_t bytes_read = 0;
+  std::uint64_t bytes_written = 0;
+  /// Of regions, those of streams, caches and mappings included. A read of up to 256 KiB that the
+  /// caller copies straight from shared memory is too quick to time, and is only in `bytes_read`.
+  OperationStats reads{};
+  OperationStats writes{};
+  /// Batches of stores. Queries look for, pin or remove keys.
+  OperationStats gets{};
+  OperationStats puts{};
+  OperationStats queries{};
+  /// The keys that gets found, and did not find.
+  std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+  /// How long callers waited for transfers, batches, chunks and pages, summed over threads.
+  Duration waited{};
+  /// Where this connection's trace goes, or empty, and the events that are missing from it.
+  std::string trace_file{};
+  std::uint64_t trace_events_dropped = 0;
+};
 
 }  // namespace farspan

@@ -31,6 +31,7 @@ if(FARSPAN_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench/paging)
   add_subdirectory(bench/reliability)
+  add_subdirectory(bench/sharing)
 endif()
 
 include(Install)

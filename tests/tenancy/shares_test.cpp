@@ -1,0 +1,104 @@
+// Whose turn it is. bench/sharing measures what comes of it.
+
+#include "transport/shares.hpp"
+
+#include <future>
+
+#include "tenancy/fixture.hpp"
+
+namespace farspan::test {
+namespace {
+
+using transport::Sharer;
+using transport::Shares;
+
+/// Each claim always wants more. Returns how many slices each has had.
+std::vector<int> contend(std::deque<Shares::Claim>& claims, int slices) {
+  std::vector<int> had(claims.size());
+  for (std::size_t turn = 0; slices != 0; turn = (turn + 1) % claims.size()) {
+    if (claims[turn].ask(false)) continue;
+    claims[turn].charge(256_KiB);
+    claims[turn].set_waiting(true);
+    ++had[turn];
+    --slices;
+  }
+  for (Shares::Claim& claim : claims) claim.set_waiting(false);
+  return had;
+}
+
+TEST(Shares, GoByWeightAndNotByTheNumberOfConnections) {
+  Shares shares;
+  const Sharer heavy{3};
+  const Sharer light{1};
+  std::deque<Shares::Claim> claims;
+  claims.emplace_back(shares, heavy);
+  for (int i = 0; i < 5; ++i) claims.emplace_back(shares, light);
+  EXPECT_NEAR(contend(claims, 4000)[0], 3000, 10);
+}
+
+TEST(Shares, OneThatWasIdleHasLostNothingAndSavedLittle) {
+  Shares shares;
+  const Sharer busy;
+  const Sharer idle;
+  std::deque<Shares::Claim> claims;
+  claims.emplace_back(shares, busy);
+  Shares::Claim resting(shares, idle);
+  for (int i = 0; i < 1000; ++i) {
+    ASSERT_FALSE(claims[0].ask(false));
+    claims[0].charge(256_KiB);
+  }
+  claims[0].set_waiting(true);
+  EXPECT_FALSE(resting.ask(true));
+  claims.emplace_back(shares, idle);
+  EXPECT_NEAR(contend(claims, 100)[1], 52, 3);
+}
+
+TEST(Shares, ALinkThatIsPaidForMakesOthersWait) {
+  Shares link(1_MiB);
+  const Sharer one;
+  const Sharer other;
+  Shares::Claim first(link, one);
+  Shares::Claim second(link, other);
+  ASSERT_FALSE(first.ask(false));
+  first.charge(100_MiB);
+  for (const bool is_small : {false, true})
+    EXPECT_GT(second.ask(is_small).value_or(Clock::now()), Clock::now() + 50s);
+}
+
+using TenantsOnALink = Tenants;
+
+INSTANTIATE_TEST_SUITE_P(, TenantsOnALink, ::testing::Values(every_transport().back()),
+                         ::testing::PrintToStringParamName());
+
+/// A link so slow that it is the limit on any machine, and so the node decides who moves what.
+TEST_P(TenantsOnALink, AContestedLinkCarriesEachTenantsBytesByWeight) {
+  start(1, 64_MiB, {"--bandwidth", slowdown() == 1 ? "8MiB" : "1MiB"});
+  const Bytes data = random_bytes(1_MiB, 1);
+  std::array pools{tenant("ann", {.weight = 3}), tenant("bob")};
+  std::array regions{filled(pools[0], "r", data), filled(pools[1], "r", data)};
+  for (const Mode mode : {Mode::read, Mode::write}) {
+    std::array<std::atomic<int>, 2> done{};
+    const auto work = [&](std::size_t who) {
+      constexpr std::size_t kSize = 64_KiB;
+      std::deque<Transfer> ring;
+      Bytes back(data.size());
+      for (std::size_t at = 0; done[0] + done[1] < 240; at = (at + kSize) % data.size()) {
+        ring.push_back(mode == Mode::read ? regions.at(who).read(at, {back.data() + at, kSize})
+                                          : regions.at(who).write(at, {data.data() + at, kSize}));
+        if (ring.size() < 12) continue;
+        ring.front().wait();
+        ring.pop_front();
+        ++done.at(who);
+      }
+      for (const Transfer& transfer : ring) transfer.wait();
+      EXPECT_TRUE(mode != Mode::read || same(back, data));
+    };
+    const auto other = std::async(std::launch::async, work, 1);
+    work(0);
+    other.wait();
+    EXPECT_NEAR(done[0], 180, 30) << (mode == Mode::read ? "reading" : "writing");
+  }
+}
+
+}  // namespace
+}  // namespace farspan::test

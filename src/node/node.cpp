@@ -61,6 +61,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
   if (reach == Reach::pool) {
     bound = transport::bound_address(listeners.emplace_back(listen_on_tcp(settings)).get());
   }
+  Descriptor site_listener = settings.metrics ? listen_for_site(*settings.metrics) : Descriptor();
   const bool joins = settings.join || settings.etcd;
   const auto context = [&] { return joins ? "cannot join the pool" : "cannot start the pool"; };
   const auto host =
@@ -96,6 +97,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
       });
   try {
     with_context(context, [this] { start(); });
+    if (site_listener) site_.emplace(std::move(site_listener), self_.id, *ledger_);
   } catch (const Error&) {
     shut_down();
     throw;
@@ -103,6 +105,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
   std::string catalog = settings.etcd ? "keeps the catalog in etcd" : "hosts the catalog";
   if (host) catalog = "uses the catalog of " + host->address;
   log::info("node {} lends {} and {}", self_.address, format_size(*settings.memory), catalog);
+  if (site_) log::info("it serves /metrics, /healthz and /readyz at http://{}", site_->address());
   if (disk_) log::info("it also lends {}", disk_->describe());
   if (*settings.rdma_devices != "off") log::info("it {}", rdma_.describe());
   if (bandwidth != 0) {
@@ -212,6 +215,7 @@ void Node::shut_down() {
   fleet_.cancel_all();
   bulk_.cancel_all();
   catalog_->cancel_all();
+  site_.reset();
   control_.reset();  // Its workers may still post replies, so the server outlives it.
   for (control::Routine* routine : routines) routine->stop();
 }

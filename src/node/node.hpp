@@ -8,6 +8,7 @@
 #include "node/scrubber.hpp"
 #include "node/shedder.hpp"
 #include "node/store/keeper.hpp"
+#include "node/watch/site.hpp"
 #include "transport/server.hpp"
 
 namespace farspan::node {
@@ -71,6 +72,7 @@ class Node {
   std::optional<StoreKeeper> keeper_;
   std::optional<transport::Server> server_;
   std::optional<ControlService> control_;
+  std::optional<Site> site_;
 };
 
 }  // namespace farspan::node

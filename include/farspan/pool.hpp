@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "farspan/activity.hpp"
+#include "farspan/encryption.hpp"
 #include "farspan/options.hpp"
 #include "farspan/region.hpp"
 #include "farspan/registration.hpp"
@@ -31,6 +33,8 @@ struct CreateOptions {
   bool ignore_domains = false;
   /// The default allows for the seconds that reserving each GiB can take.
   Deadline deadline{};
+  /// Encrypts it, so that nodes see only ciphertext.
+  std::optional<EncryptionKey> key{};
 };
 
 struct OpenOptions {
@@ -38,6 +42,8 @@ struct OpenOptions {
   Deadline deadline{};
   /// The tenant that has shared the region with this one. Empty for a region of its own.
   std::string owner{};
+  /// The one that it was made with, or none if it had none. Anything else is ErrorCode::denied.
+  std::optional<EncryptionKey> key{};
 };
 
 /// What is left empty stays as it is. A new tenant has no quota, and the weight 1.

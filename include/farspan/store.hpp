@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "farspan/encryption.hpp"
 #include "farspan/error.hpp"
 #include "farspan/transfer.hpp"
 
@@ -33,6 +34,9 @@ struct StoreOptions {
   Deadline deadline{};
   /// Otherwise a store that is not there is ErrorCode::not_found.
   bool create = true;
+  /// Encrypts a new store, so that nodes see neither its values nor its keys. For one that exists,
+  /// anything but what it was made with is ErrorCode::denied.
+  std::optional<EncryptionKey> key{};
 };
 
 struct PutItem {

@@ -1,6 +1,13 @@
 #include "farspan/pool.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <cstring>
+
 #include "api/handle.hpp"
+#include "base/descriptor.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "client/enrolment.hpp"
@@ -80,7 +87,55 @@ void drain_node(client::Pool& pool, const std::string& address, const DrainOptio
   }
 }
 
+/// Bytes of a key, which are wiped at the end.
+template <std::size_t kSize>
+struct Wiped : std::array<std::byte, kSize> {
+  ~Wiped() { explicit_bzero(this->data(), kSize); }
+};
+
+bool is_hex_key(std::string_view text) {
+  return text.size() == 2 * EncryptionKey::kBytes &&
+         text.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos;
+}
+
 }  // namespace
+
+EncryptionKey::EncryptionKey(ConstBuffer bytes) {
+  if (bytes.size() != kBytes || bytes.data() == nullptr)
+    fail(ErrorCode::invalid_argument, "an encryption key has {} bytes, not {}", kBytes,
+         bytes.size());
+  const auto own = std::make_shared<Wiped<kBytes>>();
+  std::memcpy(own->data(), bytes.data(), kBytes);
+  bytes_ = own;
+}
+
+EncryptionKey EncryptionKey::from_file(const std::string& path) {
+  // The other messages name the file.
+  if (is_hex_key(trim(path)) && access(path.c_str(), F_OK) != 0)
+    fail(ErrorCode::invalid_argument, "the key file must be a file's name, and not a key");
+  const auto refuse = [&](std::string_view cause) {
+    fail(ErrorCode::invalid_argument, "cannot read the key file {}: {}", quote(path), cause);
+  };
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) refuse(errno_text());
+  Wiped<256> text{};
+  std::size_t size = 0;
+  for (ssize_t got = 1; got != 0 && size < text.size(); size += std::max<ssize_t>(got, 0)) {
+    got = ::read(file.get(), text.data() + size, text.size() - size);
+    if (got < 0 && errno != EINTR) refuse(errno_text());
+  }
+  if (size == kBytes) return EncryptionKey(ConstBuffer(text.data(), size));
+  const std::string_view digits = trim({reinterpret_cast<const char*>(text.data()), size});
+  if (size == text.size() || !is_hex_key(digits))
+    refuse("it has neither 32 bytes nor 64 hexadecimal digits; `openssl rand -hex 32` makes a key");
+  Wiped<kBytes> bytes{};
+  for (std::size_t i = 0; i < kBytes; ++i) {
+    unsigned char value = 0;
+    std::from_chars(digits.data() + 2 * i, digits.data() + 2 * i + 2, value, 16);
+    bytes.at(i) = std::byte{value};
+  }
+  return EncryptionKey(ConstBuffer(bytes.data(), kBytes));
+}
 
 Pool connect(std::string_view url, const ConnectOptions& options) {
   ClientSettings settings{options};

@@ -60,16 +60,18 @@ Store Pool::store(std::string_view name, const StoreOptions& options) {
   const protocol::StoreRequest request{{.name = std::string(name),
                                         .fingerprint = options.fingerprint,
                                         .copies = options.copies.value_or(0),
-                                        .label = options.label.value_or("")},
+                                        .label = options.label.value_or(""),
+                                        .key_check = client::make_key_check(options.key)},
                                        options.label.has_value(),
                                        options.create};
-  return with_context(
-      [&] { return "cannot open " + protocol::describe_store(name); },
-      [&] {
-        check_request(request);
-        if (options.copies == 0U) fail(ErrorCode::invalid_argument, "it needs at least 1 copy");
-        return Store(make_process_local<client::Store>(state_, request, options.deadline));
-      });
+  return with_context([&] { return "cannot open " + protocol::describe_store(name); },
+                      [&] {
+                        check_request(request);
+                        if (options.copies == 0U)
+                          fail(ErrorCode::invalid_argument, "it needs at least 1 copy");
+                        return Store(make_process_local<client::Store>(state_, request, options.key,
+                                                                       options.deadline));
+                      });
 }
 
 void Pool::remove_store(std::string_view name, Deadline deadline) {

@@ -53,6 +53,15 @@ void add_placement(Command& command, CreateOptions& target) {
                .assign = switch_into(target.ignore_domains)});
 }
 
+Option key_option(std::optional<EncryptionKey>& target, std::string_view help) {
+  return {.name = "--key-file",
+          .placeholder = "FILE",
+          .help = std::string(help),
+          .assign = [&target](std::string_view path) {
+            target = EncryptionKey::from_file(std::string(path));
+          }};
+}
+
 std::string CopyReport::format(std::string_view verb, const Pool& pool, bool json) const {
   const double gb_per_s = static_cast<double>(bytes) / 1e9 / to_seconds(elapsed);
   if (!json) {
@@ -81,7 +90,8 @@ Json regions_json(const std::vector<RegionInfo>& regions) {
                     {"has_writer", region.has_writer},
                     {"nodes", region.nodes},
                     {"tenant", region.tenant},
-                    {"readers", region.readers}});
+                    {"readers", region.readers},
+                    {"encrypted", region.encrypted}});
   }
   return list;
 }
@@ -94,6 +104,9 @@ std::string format_regions(const std::vector<RegionInfo>& regions) {
     return each.tenant != "default" || !each.readers.empty();
   });
   if (has_tenants) rows.back().insert(rows.back().end() - 1, {"TENANT", "READERS"});
+  const bool has_encrypted = std::any_of(regions.begin(), regions.end(),
+                                         [](const RegionInfo& each) { return each.encrypted; });
+  if (has_encrypted) rows.back().insert(rows.back().end() - 1, "ENCRYPTED");
   std::string problems;
   for (const RegionInfo& region : regions) {
     const std::string name = region.name.empty() ? "(scratch)" : printable(region.name);
@@ -105,6 +118,7 @@ std::string format_regions(const std::vector<RegionInfo>& regions) {
     if (has_tenants)
       rows.back().insert(rows.back().end() - 1,
                          {printable(region.tenant), readers.empty() ? "-" : readers.substr(1)});
+    if (has_encrypted) rows.back().insert(rows.back().end() - 1, region.encrypted ? "yes" : "no");
     if (!region.problem.empty())
       problems += fmt::format("{}: {}\n", name, printable(region.problem));
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -30,6 +31,9 @@ Option name_argument(std::string& target);
 
 /// Adds --redundancy, --label and --ignore-domains.
 void add_placement(Command& command, CreateOptions& target);
+
+/// --key-file.
+Option key_option(std::optional<EncryptionKey>& target, std::string_view help);
 
 /// What put and get report.
 struct CopyReport {

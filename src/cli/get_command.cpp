@@ -54,6 +54,7 @@ void add_get_command(Command& parent) {
                .placeholder = "TENANT",
                .help = "The region is this tenant's, who has shared it",
                .assign = text_into(get->options.owner)});
+  command.add(key_option(get->options.key, "The key that it was encrypted with"));
   get->declare(command);
   command.run = [get] { return get->run(); };
 }

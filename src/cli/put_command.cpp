@@ -47,6 +47,8 @@ void add_put_command(Command& parent) {
                .required = true,
                .assign = text_into(put->file)});
   add_placement(command, put->placement);
+  command.add(key_option(put->placement.key,
+                         "Encrypt it with this key: 32 random bytes, or 64 hexadecimal digits"));
   put->declare(command);
   command.run = [put] { return put->run(); };
 }

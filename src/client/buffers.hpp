@@ -28,7 +28,7 @@ class Buffers {
     Loan& operator=(const Loan&) = delete;
     ~Loan() { give_back(); }
 
-    /// Whole blocks, 1 MiB at most. Their contents are unknown.
+    /// Whole blocks, 4 MiB at most. Their contents are unknown.
     std::byte* take(Buffers& buffers, std::size_t bytes) {
       give_back();
       buffers_ = &buffers;
@@ -63,7 +63,7 @@ class Buffers {
  private:
   static constexpr std::size_t kMaxSpareBytes = 32_MiB;
 
-  std::array<std::vector<Memory>, 9> spares_;  // By the logarithm of their blocks.
+  std::array<std::vector<Memory>, 11> spares_;  // By the logarithm of their blocks.
   std::size_t spare_bytes_ = 0;
 };
 

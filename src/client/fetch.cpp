@@ -140,7 +140,8 @@ void Fetch::advance() {
   do {
     if (is_whole_in_place()) {
       if (step().segment().width != 1) atlas().note_decoding(false);
-      return end(nullptr);
+      if (step().cipher() == nullptr || decrypt({}, 0, 0, step().segment().blocks)) end(nullptr);
+      return;
     }
     if (can_assemble()) {
       if (assemble()) end(nullptr);
@@ -232,11 +233,20 @@ bool Fetch::has_mixed_versions() const {
 bool Fetch::assemble() {
   for (const auto& each : legs()) withdraw(*each);
   const Views from = views();
-  Views into;
-  for (std::uint32_t piece = 0; piece < redundancy().data(); ++piece) {
-    if ((wanted_ >> piece & 1U) != 0) into.at(piece) = own_blocks(piece);
-  }
   const Segment& segment = step().segment();
+  const bool decrypts = step().cipher() != nullptr;
+  if (decrypts) {
+    rebuilt_trailers_.resize(std::size_t{redundancy().data()} * segment.blocks);
+    rebuilt_sums_.resize(rebuilt_trailers_.size());
+  }
+  Views into;
+  for (std::size_t piece = 0; piece < redundancy().data(); ++piece) {
+    if ((wanted_ >> piece & 1U) == 0) continue;
+    into.at(piece) = own_blocks(piece);
+    if (!decrypts) continue;
+    into.at(piece).trailers = &rebuilt_trailers_[piece * segment.blocks];
+    into.at(piece).sums = &rebuilt_sums_[piece * segment.blocks];
+  }
   if (segment.width != 1) atlas().note_decoding(true);
   for (std::size_t first = 0, stop = 0; first < segment.blocks; first = stop) {
     stop = first + 1;
@@ -261,8 +271,42 @@ bool Fetch::assemble() {
         std::memcpy(into.at(piece).block(stripe), from.at(piece).block(stripe), kBlockBytes);
       }
     }
+    if (decrypts && !decrypt(into, how.missing, first, stop)) return false;
   }
   return true;
+}
+
+/// For stripes whose wanted blocks are all in place. Those of `missing` pieces have their trailers
+/// in `rebuilt`. Returns false if that has ended the fetch with an error.
+bool Fetch::decrypt(const Views& rebuilt, PieceSet missing, std::size_t first, std::size_t stop) {
+  const auto leg_of = [&](std::uint32_t piece) -> const Leg& {
+    if (redundancy().data() != 1) return leg(piece);
+    return **std::find_if(legs().begin(), legs().end(),
+                          [](const auto& each) { return each->is_in_place; });
+  };
+  try {
+    codec::Cipher::Pass pass(*step().cipher());
+    for (PieceSet rest = wanted_; rest != 0; rest &= rest - 1) {
+      const int piece = std::countr_zero(rest);
+      const bool is_rebuilt = (missing >> piece & 1U) != 0;
+      const codec::Trailer* trailers =
+          (is_rebuilt ? rebuilt.at(piece) : leg_of(piece).view).trailers;
+      const codec::Piece own = own_blocks(piece);
+      for (std::size_t i = first; i < stop; ++i) {
+        const std::uint64_t offset = step().segment().offset + (own.block(i) - step().blocks());
+        if (pass.decrypt_block(offset, own.block(i), trailers[i].seal)) continue;
+        fail(ErrorCode::corrupt,
+             "the block at offset {}{} matches its checksum but not its key: it has been changed "
+             "or moved",
+             offset, is_rebuilt ? "" : " from node " + leg_of(piece).slab->peer->name());
+      }
+    }
+    return true;
+  } catch (const std::exception&) {
+    const Error error = current_error();
+    end(&error);
+    return false;
+  }
 }
 
 void Fetch::reconsider() {

@@ -44,6 +44,7 @@ class Fetch final : public Errand {
   [[nodiscard]] bool can_assemble() const;
   [[nodiscard]] bool has_mixed_versions() const;
   bool assemble();
+  bool decrypt(const Views& rebuilt, codec::PieceSet missing, std::size_t first, std::size_t stop);
   void end(const Error* error);
 
   void prepare(Leg& leg) override { prepare_landing(leg); }
@@ -55,6 +56,9 @@ class Fetch final : public Errand {
   /// Stripes that an earlier round has put in place. Later rounds land in buffers.
   codec::StripeSet resolved_;
   bool is_first_round_ = true;
+  /// Of encrypted blocks that are rebuilt, by piece.
+  std::vector<codec::Trailer> rebuilt_trailers_;
+  std::vector<std::uint32_t> rebuilt_sums_;
 };
 
 }  // namespace farspan::client

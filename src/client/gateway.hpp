@@ -9,7 +9,7 @@
 namespace farspan::client {
 
 /// Why a segment goes through staging.
-enum class Obstacle { none, no_rails, unregistered, refused, partial, parity, degraded };
+enum class Obstacle { none, no_rails, unregistered, refused, partial, parity, encrypted, degraded };
 
 /// How a client reaches one GPU: the NICs that are near it, and which way its bytes have gone.
 /// Thread-safe.

@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t kMaxSteps = 1024;
 /// When lanes share a plan, each takes this much of it at a time.
 constexpr std::size_t kSharedBytes = 2_MiB;
+/// Bounds the buffers that an encrypted write takes for its ciphertext.
+constexpr std::size_t kCiphertextWindow = 4_MiB;
 
 }  // namespace
 
@@ -88,8 +90,10 @@ void Job::run() {
 Job::Pause Job::issue(std::ptrdiff_t& allowance) {
   Pause pause = Pause::needs_nothing;
   std::size_t shared_bytes = 0;
+  const bool encrypts = operation_.terms_.writes && operation_.region_.cipher() != nullptr;
+  const std::size_t window = encrypts ? kCiphertextWindow : operation_.max_under_way_;
   is_busy_ = true;
-  while (has_more_ && steps_.size() < kMaxSteps && bytes_under_way_ < operation_.max_under_way_) {
+  while (has_more_ && steps_.size() < kMaxSteps && bytes_under_way_ < window) {
     if (!next_ && !find_next()) {
       has_more_ = false;
       break;
@@ -149,6 +153,7 @@ Registry::Entry Job::find_enrolled(const Segment& segment) {
 
 /// What keeps a segment from going straight to or from the GPU.
 Obstacle Job::obstacle(const Segment& segment, const Enrolled* enrolled) const {
+  if (operation_.region_.cipher() != nullptr) return Obstacle::encrypted;
   const Redundancy redundancy = operation_.region_.atlas().redundancy();
   const bool has_keys = enrolled != nullptr && enrolled->keys;
   const Obstacle found = operation_.terms_.writes

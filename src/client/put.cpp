@@ -59,12 +59,12 @@ void Put::encode() {
   is_encoded_ = has_sent_ = true;
   const std::uint32_t blocks = step().segment().blocks;
   const codec::Version version{epoch(), step().operation().number()};
+  const auto seals = step().cipher() != nullptr ? codec::Seals::given : codec::Seals::none;
   if (redundancy().data() == 1) {
-    leg(0).is_in_place = true;
-    lay_out(0);
+    lay_out_data(0);
     if (step().is_direct())
       return codec::stamp(step().sums(), leg(0).view.place, version, leg(0).trailers);
-    return codec::encode(redundancy(), {&leg(0).view, 1}, 0, blocks, version);
+    return codec::encode(redundancy(), {&leg(0).view, 1}, 0, blocks, version, seals);
   }
   codec::PieceSet needed = (1U << redundancy().data()) - 1;
   for (const auto& each : legs()) {
@@ -73,11 +73,21 @@ void Put::encode() {
   std::array<codec::Piece, codec::kMaxPieces> views;
   for (std::uint32_t piece = 0; piece < redundancy().pieces(); ++piece) {
     if ((needed >> piece & 1U) == 0) continue;
-    leg(piece).is_in_place = piece < redundancy().data();
-    lay_out(piece);
+    leg(piece).is_in_place = false;
+    piece < redundancy().data() ? lay_out_data(piece) : lay_out(piece);
     views.at(piece) = leg(piece).view;
   }
-  codec::encode(redundancy(), std::span(views).first(redundancy().pieces()), 0, blocks, version);
+  codec::encode(redundancy(), std::span(views).first(redundancy().pieces()), 0, blocks, version,
+                seals);
+}
+
+void Put::lay_out_data(std::uint32_t piece) {
+  leg(piece).is_in_place = true;
+  lay_out(piece);
+  if (step().cipher() == nullptr) return;
+  const std::size_t blocks = step().segment().blocks;
+  for (std::size_t i = 0; i < blocks; ++i)
+    leg(piece).trailers[i].seal = step().seals()[piece * blocks + i];
 }
 
 void Put::prepare(Leg& leg) {

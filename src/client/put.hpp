@@ -24,6 +24,7 @@ class Put final : public Errand {
   void send_all();
   void send(Leg& leg);
   void encode();
+  void lay_out_data(std::uint32_t piece);
   void report_trouble();
   [[nodiscard]] bool is_outdated() const;
   [[nodiscard]] bool has_too_few_slabs() const;

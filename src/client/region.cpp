@@ -30,6 +30,15 @@ std::unique_lock<std::timed_mutex> lock_by(std::timed_mutex& mutex, Deadline dea
   return lock;
 }
 
+bool try_release(Pool& pool, std::uint64_t lease, Deadline deadline) {
+  try {
+    pool.session().release(lease, false, courtesy(pool, deadline));
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Region> Region::create(const std::shared_ptr<Pool>& pool, std::string_view name,
@@ -45,8 +54,9 @@ std::shared_ptr<Region> Region::create(const std::shared_ptr<Pool>& pool, std::s
                         .size = size,
                         .redundancy = options.redundancy,
                         .label = options.label,
-                        .ignore_domains = options.ignore_domains},
-                       true, options.deadline);
+                        .ignore_domains = options.ignore_domains,
+                        .key_check = make_key_check(options.key)},
+                       true, options.key, options.deadline);
       });
 }
 
@@ -62,12 +72,13 @@ std::shared_ptr<Region> Region::open(const std::shared_ptr<Pool>& pool, std::str
       },
       [&] {
         return acquire(pool, Type::open, {.name = std::string(name), .other = options.owner},
-                       writes, options.deadline);
+                       writes, options.key, options.deadline);
       });
 }
 
 std::shared_ptr<Region> Region::acquire(const std::shared_ptr<Pool>& pool, Type type,
-                                        RegionRequest request, bool writes, Deadline deadline) {
+                                        RegionRequest request, bool writes, const OptionalKey& key,
+                                        Deadline deadline) {
   Session& session = pool->session();
   std::optional<Session::Presence> presence;
   if (writes) presence.emplace(session);
@@ -75,21 +86,32 @@ std::shared_ptr<Region> Region::acquire(const std::shared_ptr<Pool>& pool, Type 
       writes ? session.acquire(type, request, deadline) : session.call(type, request, deadline);
   try {
     const auto opened = protocol::decode<RegionReply>(reply);
-    auto region = make_process_local<Region>(pool, opened, request.lease);
+    if (type == Type::create && opened.region.key_check != request.key_check) {
+      fail(ErrorCode::unsupported,
+           "the pool did not record that it is encrypted; upgrade its nodes");
+    }
+    auto region = make_process_local<Region>(
+        pool, opened, request.lease, unlock_region(key, opened.region.key_check, opened.region.id));
     region->adopt(opened.region, deadline);
     pool->reviser().add(region->atlas_);
     if (writes) region->presence_.emplace(session);
     return region;
   } catch (const std::exception&) {
-    if (writes) session.undo_later(request.lease);
+    if (!writes) throw;
+    // After a wrong key, the next try must not find the lease still taken.
+    const bool is_free = type == Type::open && current_error().code() == ErrorCode::denied &&
+                         try_release(*pool, request.lease, deadline);
+    if (!is_free) session.undo_later(request.lease);
     throw;
   }
 }
 
-Region::Region(std::shared_ptr<Pool> pool, const RegionReply& opened, std::uint64_t lease)
+Region::Region(std::shared_ptr<Pool> pool, const RegionReply& opened, std::uint64_t lease,
+               std::unique_ptr<codec::Cipher> cipher)
     : pool_(std::move(pool)),
       id_(opened.region.id),
       lease_(lease),
+      cipher_(std::move(cipher)),
       atlas_(std::make_shared<Atlas>(*pool_, opened, lease)),
       writes_(opened.region.redundancy) {}
 

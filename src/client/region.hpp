@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/keyring.hpp"
 #include "client/operation.hpp"
 #include "client/pool.hpp"
 #include "farspan/pool.hpp"
@@ -31,7 +32,8 @@ class Region {
   static std::shared_ptr<Region> open(const std::shared_ptr<Pool>& pool, std::string_view name,
                                       const OpenOptions& options);
 
-  Region(std::shared_ptr<Pool> pool, const protocol::RegionReply& opened, std::uint64_t lease);
+  Region(std::shared_ptr<Pool> pool, const protocol::RegionReply& opened, std::uint64_t lease,
+         std::unique_ptr<codec::Cipher> cipher);
   ~Region();
 
   [[nodiscard]] Pool& pool() const { return *pool_; }
@@ -43,6 +45,8 @@ class Region {
   [[nodiscard]] std::uint64_t size() const { return size_.load(std::memory_order_acquire); }
   /// Its layout covers at least what `size` returned before.
   [[nodiscard]] Atlas& atlas() const { return *atlas_; }
+  /// Null unless it is encrypted.
+  [[nodiscard]] const codec::Cipher* cipher() const { return cipher_.get(); }
   [[nodiscard]] WriteOrder& writes() { return writes_; }
 
   /// Throws unless the handle is open, and for writing if `writes`.
@@ -85,7 +89,7 @@ class Region {
  private:
   static std::shared_ptr<Region> acquire(const std::shared_ptr<Pool>& pool, protocol::Type type,
                                          protocol::RegionRequest request, bool writes,
-                                         Deadline deadline);
+                                         const OptionalKey& key, Deadline deadline);
   [[noreturn]] void refuse_access() const;
   [[noreturn]] void refuse_range(std::uint64_t offset, std::uint64_t size) const;
   void check_no_open_chunks() const;
@@ -101,6 +105,7 @@ class Region {
   const std::shared_ptr<Pool> pool_;
   const std::uint64_t id_;
   const std::uint64_t lease_;  // 0 for a reader.
+  const std::unique_ptr<codec::Cipher> cipher_;
   std::atomic<bool> is_closed_{false};
   std::atomic<bool> is_released_{false};
   std::atomic<std::uint64_t> size_{0};

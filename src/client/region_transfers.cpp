@@ -52,6 +52,25 @@ std::pair<const Slab*, const transport::Window*> near_source(const Segment& segm
   return {};
 }
 
+/// Copies first, since a node could change its memory between decryption and authentication.
+bool read_encrypted(const transport::Window& window, const codec::Cipher& cipher,
+                    const Segment& segment, codec::Place place, std::byte* blocks) {
+  std::array<codec::Trailer, codec::kRunBlocks> trailers;
+  codec::Cipher::Pass pass(cipher);
+  for (std::size_t done = 0; done < segment.blocks; done += trailers.size()) {
+    const std::size_t count = std::min(segment.blocks - done, trailers.size());
+    const codec::Piece run{.data = blocks + done * codec::kBlockBytes,
+                           .trailers = trailers.data(),
+                           .place = place.advanced(done)};
+    if (!window.read(run, count, codec::Cache::keep)) return false;
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::uint64_t offset = segment.offset + (done + i) * codec::kBlockBytes;
+      if (!pass.decrypt_block(offset, run.block(i), trailers[i].seal)) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 void Region::refuse_access() const {
@@ -116,11 +135,15 @@ bool Region::read_now(std::span<const Item> items) const {
     const codec::Place place =
         codec::place_of(layout.redundancy, segment.column->place, segment.piece)
             .advanced(segment.block);
+    const auto read = [&, &from = *window](std::byte* blocks) {
+      return cipher_ ? read_encrypted(from, *cipher_, segment, place, blocks)
+                     : from.read(blocks, place, segment.blocks);
+    };
     if (std::byte* whole = segment.whole()) {
-      if (!window->read(whole, place, segment.blocks)) return false;
+      if (!read(whole)) return false;
     } else {
       alignas(64) std::array<std::byte, Plan::kMaxPartialBlocks * codec::kBlockBytes> blocks;
-      if (!window->read(blocks.data(), place, segment.blocks)) return false;
+      if (!read(blocks.data())) return false;
       segment.for_each_part([&](std::size_t offset, std::byte* caller, std::size_t size) {
         std::copy_n(blocks.data() + offset, size, caller);
       });

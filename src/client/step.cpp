@@ -1,7 +1,9 @@
 #include "client/step.hpp"
 
+#include "base/fail.hpp"
 #include "client/lane.hpp"
 #include "client/operation.hpp"
+#include "client/region.hpp"
 
 namespace farspan::client {
 
@@ -11,10 +13,13 @@ void Step::start(Job& job, const Segment& segment, Room room) {
   lane_ = &job.lane();
   segment_ = segment;
   room_ = std::move(room);
-  blocks_ = room_.staging != nullptr ? room_.staging : segment.whole();
+  cipher_ = operation_->region().cipher();
+  const bool encrypts = cipher_ != nullptr && writes();
+  blocks_ = room_.staging != nullptr || encrypts ? room_.staging : segment.whole();
   is_in_place_ = room_.staging == nullptr && blocks_ != nullptr;
   keys_ = is_in_place_ && room_.enrolled ? room_.enrolled->keys.get() : nullptr;
-  if (room_.staging != nullptr && segment.column->holders().has_rails) {
+  // A node that was given the keys of staging could read the plaintext there.
+  if (room_.staging != nullptr && !encrypts && segment.column->holders().has_rails) {
     keys_ = job.port().staging_keys(lane_->hub().fabric);
   }
   if (is_direct()) {
@@ -55,7 +60,9 @@ codec::PieceSet Step::prepare_for_writing() {
 bool Step::writes() const { return operation_->terms_.writes; }
 
 /// A read that would sweep the cache clean gains nothing from passing through it.
-bool Step::may_bypass_cache() const { return is_in_place_ && operation_->bytes_ >= 8_MiB; }
+bool Step::may_bypass_cache() const {
+  return is_in_place_ && cipher_ == nullptr && operation_->bytes_ >= 8_MiB;
+}
 
 void Step::on_fetched(const Error* error) {
   error != nullptr ? end(error) : exchange_with_caller();
@@ -68,7 +75,8 @@ void Step::exchange_with_caller() {
     const auto direction = writes ? device::Direction::to_host : device::Direction::to_device;
     return job_->port().copy(direction, segment_, room_.staging, *this);
   }
-  if (!is_in_place_) {
+  const bool encrypts_from_caller = writes && cipher_ != nullptr && segment_.whole() != nullptr;
+  if (!is_in_place_ && !encrypts_from_caller) {
     segment_.for_each_part([&](std::size_t offset, std::byte* caller, std::size_t size) {
       writes ? std::copy_n(caller, size, blocks_ + offset)
              : std::copy_n(blocks_ + offset, size, caller);
@@ -97,8 +105,29 @@ void Step::start_over() {
 void Step::on_copied(const Error* error) {
   if (error != nullptr || operation_->failed_) return end(error);
   if (!writes()) return is_direct() && !direct_fetch_.verify(room_.sums) ? start_over() : succeed();
+  try {
+    if (cipher_ != nullptr) encrypt();
+  } catch (const std::exception&) {
+    const Error failure = current_error();
+    return end(&failure);
+  }
   state_ = State::putting;
   put_.start();
+}
+
+/// Once, so that a write that is sent again has the same bytes.
+void Step::encrypt() {
+  const bool is_collected = room_.staging != nullptr || segment_.whole() == nullptr;
+  const std::byte* plain = is_collected ? blocks_ : segment_.whole();
+  codec::Cipher::Pass pass(*cipher_);
+  seals_.clear();
+  for (std::uint32_t piece = 0; piece < segment_.width; ++piece) {
+    const codec::Piece own{.data = blocks_ + segment_.start_of(piece), .stride = segment_.stride()};
+    for (std::size_t i = 0; i < segment_.blocks; ++i) {
+      const std::size_t at = own.block(i) - blocks_;
+      seals_.push_back(pass.encrypt_block(segment_.offset + at, plain + at, blocks_ + at));
+    }
+  }
 }
 
 void Step::stop() {

@@ -7,6 +7,7 @@
 #include "client/passenger.hpp"
 #include "client/put.hpp"
 #include "client/registry.hpp"
+#include "codec/cipher.hpp"
 
 namespace farspan::client {
 
@@ -21,6 +22,8 @@ class Operation;
 ///
 /// Whole blocks of host memory are fetched and put in place, with nothing to deliver or collect. So
 /// are those of a GPU that can be reached directly, which then computes their sums.
+///
+/// Encrypted blocks are decrypted where they have landed, and put from staging or a buffer.
 class Step final : public Passenger {
  public:
   using List = std::list<Step>;
@@ -64,6 +67,10 @@ class Step final : public Passenger {
   /// Whether `blocks` is a GPU's memory.
   [[nodiscard]] bool is_direct() const { return room_.sums != nullptr; }
   [[nodiscard]] const std::uint32_t* sums() const { return room_.sums; }
+  /// Null unless the region is encrypted.
+  [[nodiscard]] const codec::Cipher* cipher() const { return cipher_; }
+  /// Once it puts encrypted blocks: those of each data piece in turn.
+  [[nodiscard]] std::span<const codec::Seal> seals() const { return seals_; }
   [[nodiscard]] bool writes() const;
   /// Whether its bytes will not be read again soon.
   [[nodiscard]] bool may_bypass_cache() const;
@@ -77,6 +84,7 @@ class Step final : public Passenger {
 
   codec::PieceSet prepare_for_writing();
   void exchange_with_caller();
+  void encrypt();
   void succeed();
   void end(const Error* error = nullptr);
 
@@ -89,6 +97,8 @@ class Step final : public Passenger {
   Room room_;
   const transport::rdma::Registered* keys_ = nullptr;
   bool is_in_place_ = false;
+  const codec::Cipher* cipher_ = nullptr;
+  std::vector<codec::Seal> seals_;
   Buffers::Loan buffer_;
   Fetch fetch_{*this};
   DirectFetch direct_fetch_{*this};

@@ -1,4 +1,5 @@
-farspan_layer(codec SOURCES block.cpp crc.cpp mend.cpp mixer.cpp stripes.cpp value_sums.cpp
+farspan_layer(codec
+  SOURCES block.cpp cipher.cpp crc.cpp mend.cpp mixer.cpp stripes.cpp value_cipher.cpp value_sums.cpp
   USES farspan_base PRIVATE OpenSSL::Crypto PkgConfig::isal)
 target_include_directories(farspan_codec SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 

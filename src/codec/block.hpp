@@ -33,6 +33,14 @@ struct Place {
   }
 };
 
+/// What AES-GCM adds to a ciphertext.
+struct Seal {
+  std::array<std::byte, 16> tag{};
+  std::array<std::byte, 12> nonce{};
+
+  friend bool operator==(const Seal&, const Seal&) = default;
+};
+
 /// Kept beside every block, in this form in memory and on the wire.
 struct Trailer {
   /// Zero is neither, so memory that has been lost never passes for data.
@@ -44,9 +52,8 @@ struct Trailer {
   std::uint32_t state : 8 = 0;
   /// In a written stripe of a code: a digest of all its data blocks. Otherwise zero.
   std::uint32_t stripe : 24 = 0;
-  /// Zeros unless the block is encrypted.
-  std::array<std::byte, 16> tag{};
-  std::array<std::byte, 12> nonce{};
+  /// Zeros unless the block is encrypted. That of parity is the parity of its stripe's seals.
+  Seal seal{};
   /// CRC32C of the block, then its Place, then this trailer with a zero here.
   std::uint32_t checksum = 0;
 

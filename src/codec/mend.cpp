@@ -52,7 +52,7 @@ Mended mend(Redundancy redundancy, std::span<const Piece> pieces, std::size_t st
       }
     } else if ((valid & data) == data) {
       // It did not. Each data block is old or new, and stays so under fresh parity.
-      encode(redundancy, pieces, stripe, stripe + 1, after(latest));
+      encode(redundancy, pieces, stripe, stripe + 1, after(latest), Seals::given);
       for (std::size_t p = 0; p < pieces.size(); ++p) result.changed[p][stripe] = present >> p & 1U;
       continue;
     } else if (sources != 0) {

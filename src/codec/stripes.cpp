@@ -22,6 +22,13 @@ void for_each_in(PieceSet set, Visit visit) {
 
 PieceSet data_pieces(Redundancy redundancy) { return (1U << redundancy.data()) - 1; }
 
+/// A run's seals, as a block that can be coded like any other.
+struct SealBlock {
+  std::array<Seal, kRunBlocks> seals{};
+  std::array<std::byte, kBlockBytes - sizeof seals> padding{};
+};
+static_assert(sizeof(SealBlock) == kBlockBytes);
+
 /// What makes some pieces out of others. The code is ISA-L's Cauchy matrix, of which any `data()`
 /// rows can be inverted.
 class Transform {
@@ -48,6 +55,30 @@ class Transform {
     for_each_in(sources_, [&](std::size_t piece) { in[ins++] = bytes(piece); });
     for_each_in(targets_, [&](std::size_t piece) { out[outs++] = bytes(piece); });
     mixer_.apply(count, in.data(), out.data());
+  }
+
+  /// The same for the seals of a run. Returns them by piece, or null if the sources have none.
+  const SealBlock* apply_to_seals(std::span<const Piece> pieces, std::size_t first,
+                                  std::size_t count) {
+    bool has_seals = false;
+    for_each_in(sources_, [&](std::size_t p) {
+      const Trailer* trailers = pieces[p].trailers + first;
+      has_seals |= std::any_of(trailers, trailers + count, [](const Trailer& each) {
+        constexpr Seal kNone;
+        return std::memcmp(&each.seal, &kNone, sizeof kNone) != 0;
+      });
+    });
+    if (!has_seals) return nullptr;
+    seals_.resize(kMaxPieces);
+    for_each_in(sources_, [&](std::size_t p) {
+      for (std::size_t i = 0; i < count; ++i)
+        seals_[p].seals[i] = pieces[p].trailers[first + i].seal;
+    });
+    std::array<std::byte*, kMaxPieces> blocks{};
+    for (std::size_t p = 0; p < kMaxPieces; ++p)
+      blocks[p] = reinterpret_cast<std::byte*>(&seals_[p]);
+    apply(blocks, 1);
+    return seals_.data();
   }
 
  private:
@@ -78,6 +109,7 @@ class Transform {
   PieceSet sources_ = 0;
   PieceSet targets_ = 0;
   Mixer mixer_;
+  std::vector<SealBlock> seals_;
 };
 
 /// Trailer::stripe for entry `index` of the data pieces' sums.
@@ -121,17 +153,25 @@ std::size_t sift(const Piece& piece, std::size_t first, std::size_t end) {
 }
 
 void encode(Redundancy redundancy, std::span<const Piece> pieces, std::size_t first,
-            std::size_t end, Version version) {
+            std::size_t end, Version version, Seals seals) {
+  Trailer blank{.counter = version.counter, .epoch = version.epoch, .state = Trailer::kWritten};
   if (redundancy.data() == 1) {
     const Piece& piece = pieces.front();
-    return stamp(piece.block(first), piece.place.advanced(first), version,
-                 {piece.trailers + first, end - first});
+    if (seals == Seals::none) {
+      return stamp(piece.block(first), piece.place.advanced(first), version,
+                   {piece.trailers + first, end - first});
+    }
+    sum(piece.block(first), end - first, piece.sums + first);
+    for (std::size_t at = first; at < end; ++at) {
+      blank.seal = piece.trailers[at].seal;
+      piece.trailers[at] = seal(blank, piece.sums[at], piece.place.advanced(at));
+    }
+    return;
   }
   PieceSet present = 0;
   for (std::size_t p = 0; p < pieces.size(); ++p) present |= PieceSet{!!pieces[p].trailers} << p;
   const PieceSet data = data_pieces(redundancy);
   Transform& transform = Transform::of(redundancy, data, present & ~data);
-  Trailer blank{.counter = version.counter, .epoch = version.epoch, .state = Trailer::kWritten};
 
   // Run by run, so that each pass finds the blocks in the cache.
   for (std::size_t at = first, count = 0; at < end; at += count) {
@@ -146,9 +186,12 @@ void encode(Redundancy redundancy, std::span<const Piece> pieces, std::size_t fi
     transform.apply(blocks, count);
     for_each_in(present & ~data,
                 [&](std::size_t p) { sum(blocks[p], count, pieces[p].sums + at); });
+    const SealBlock* coded =
+        seals == Seals::given ? transform.apply_to_seals(pieces, at, count) : nullptr;
     for (std::size_t i = 0; i < count; ++i) {
       blank.stripe = digest(redundancy, sums, i);
       for_each_in(present, [&](std::size_t p) {
+        blank.seal = coded != nullptr ? coded[p].seals[i] : Seal();
         pieces[p].trailers[at + i] = seal(blank, sums[p][i], pieces[p].place.advanced(at + i));
       });
     }
@@ -189,6 +232,8 @@ bool rebuild(Redundancy redundancy, std::span<const Piece> from, PieceSet source
   room.resize(std::max(room.size(), std::popcount(unasked) * kRunBytes));
   Transform& transform = Transform::of(redundancy, sources, targets | unasked);
   std::array<Sums, kMaxPieces> made_sums;
+  bool wants_trailers = false;
+  for_each_in(targets, [&](std::size_t p) { wants_trailers |= into[p].trailers != nullptr; });
 
   for (std::size_t at = first, count = 0; at < end; at += count) {
     count = rest_of_run(at, end);
@@ -206,13 +251,15 @@ bool rebuild(Redundancy redundancy, std::span<const Piece> from, PieceSet source
       sum(blocks[p], count, made_sums[p].data());
       sums[p] = made_sums[p].data();
     });
+    const SealBlock* coded = wants_trailers ? transform.apply_to_seals(from, at, count) : nullptr;
     for (std::size_t i = 0; i < count; ++i) {
-      const Trailer& model = lead.trailers[at + i];
+      Trailer model = lead.trailers[at + i];
       if (model.state == Trailer::kWritten && model.stripe != digest(redundancy, sums, i)) {
         return false;
       }
       for_each_in(targets, [&](std::size_t p) {
         if (into[p].trailers == nullptr) return;
+        if (coded != nullptr) model.seal = coded[p].seals[i];
         into[p].sums[at + i] = sums[p][i];
         into[p].trailers[at + i] = seal(model, sums[p][i], into[p].place.advanced(at + i));
       });

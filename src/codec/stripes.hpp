@@ -61,10 +61,13 @@ struct Piece {
 /// is zeroed. Returns how many those are.
 std::size_t sift(const Piece& piece, std::size_t first, std::size_t end);
 
+/// Whether the trailers of data blocks have their seals already, or are to have none.
+enum class Seals { none, given };
+
 /// Computes the parity, sums and trailers of stripes `first` up to `end` from their data. Absent
 /// parity is left out. Of copies it stamps the first, whose trailers then suit all.
 void encode(Redundancy redundancy, std::span<const Piece> pieces, std::size_t first,
-            std::size_t end, Version version);
+            std::size_t end, Version version, Seals seals = Seals::none);
 
 /// `data()` pieces whose blocks of this stripe stem from one write, the latest that has so many.
 /// Empty if there is none.

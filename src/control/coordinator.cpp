@@ -116,10 +116,12 @@ void Coordinator::check_name_is_free(const Request& request, Transaction* change
 
 Record Coordinator::create(const Request& request) {
   if (!request.name.empty()) check_name_is_free(request, nullptr);
+  protocol::check_key_check(request.key_check);
   Record record{.redundancy = request.redundancy,
                 .label = request.label,
                 .epoch = 1,
-                .tenant = request.tenant};
+                .tenant = request.tenant,
+                .key_check = request.key_check};
   if (record.redundancy != Redundancy() || !record.label.empty()) {
     const Roster roster(catalog_);
     const Placer placer(roster, 0);

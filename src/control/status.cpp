@@ -84,8 +84,8 @@ PoolStatus pool_status(const Ledger& ledger, const protocol::Identity& caller, b
   if (is_whole) {
     for (const protocol::StoreRecord& store : list_stores(ledger.catalog())) {
       if (!sees_all_of(store.tenant)) continue;
-      status.stores.push_back(
-          {store.name, store.fingerprint, store.copies, store.label, store.tenant});
+      status.stores.push_back({store.name, store.fingerprint, store.copies, store.label,
+                               store.tenant, !store.key_check.empty()});
     }
     status.tenants = tenants_for(ledger.catalog(), caller);
   }
@@ -99,7 +99,8 @@ PoolStatus pool_status(const Ledger& ledger, const protocol::Identity& caller, b
                     .has_writer = writers.contains(record.writer),
                     .redundancy = record.redundancy,
                     .label = record.label,
-                    .tenant = record.tenant};
+                    .tenant = record.tenant,
+                    .encrypted = !record.key_check.empty()};
     if (sees_all_of(record.tenant)) info.readers = record.sharing.readers;
     for (const protocol::NodeRef& node : nodes_of(record.extents))
       info.nodes.push_back(node.address);

@@ -42,7 +42,8 @@ std::optional<protocol::StoreReply> make_store(Catalog& catalog, const StoreRequ
                           .fingerprint = wanted.fingerprint,
                           .copies = std::max(wanted.copies, 1U),
                           .label = wanted.label,
-                          .tenant = wanted.tenant};
+                          .tenant = wanted.tenant,
+                          .key_check = wanted.key_check};
   protocol::StoreReply reply = describe(store, Roster(catalog));
   if (reply.nodes.size() < store.copies) {
     fail(ErrorCode::no_space, "it needs {} {}, and the pool has {} up{}", store.copies,

@@ -73,6 +73,8 @@ struct RegionRequest {
   std::string other{};
   /// The caller. It does not cross the wire: the node fills it in.
   std::string tenant = kDefaultTenant;
+  /// For `create`, as in RegionRecord.
+  std::string key_check{};
 
   void fields(auto& field) {
     field("session", session);
@@ -89,6 +91,7 @@ struct RegionRequest {
     field("doubted", doubted);
     field("torn", torn);
     field("other", other);
+    field("key_check", key_check);
     field("pool", pool);
   }
 };

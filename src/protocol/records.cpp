@@ -139,6 +139,13 @@ void check_name(std::string_view name) {
   if (!is_utf8(name)) fail(ErrorCode::invalid_argument, "the name {} is not UTF-8", quote(name));
 }
 
+void check_key_check(std::string_view key_check) {
+  if ((!key_check.empty() && key_check.size() != kKeyCheckDigits) ||
+      key_check.find_first_not_of("0123456789abcdef") != std::string_view::npos) {
+    fail(ErrorCode::invalid_argument, "a key check has {} hexadecimal digits", kKeyCheckDigits);
+  }
+}
+
 void check_layout(const RegionRecord& record) {
   static_cast<void>(record.columns());
   if (record.blocks() < divide_up(record.size, codec::kBlockBytes)) fail_inconsistent(record);

@@ -18,6 +18,9 @@ namespace farspan::protocol {
 /// fields that it does not know.
 inline constexpr std::uint32_t kRecordVersion = 1;
 
+/// A key check is hexadecimal: a salt, and as much of a value that only the key gives for it.
+inline constexpr std::size_t kKeyCheckDigits = 64;
+
 /// One run of a `farspan serve` process. A restart gets a new id.
 struct NodeRef {
   std::uint64_t id = 0;
@@ -226,6 +229,8 @@ struct RegionRecord {
   std::vector<ExtentRecord> pending{};
   std::string tenant = kDefaultTenant;
   Sharing sharing{};
+  /// Empty unless it is encrypted. Only clients can tell which key it fits.
+  std::string key_check{};
 
   [[nodiscard]] std::uint64_t blocks() const;
   [[nodiscard]] bool is_protected() const { return redundancy.extra() != 0; }
@@ -275,6 +280,7 @@ struct RegionRecord {
     field("pending", pending);
     field("tenant", tenant);
     field("sharing", sharing);
+    field("key_check", key_check);
   }
 };
 
@@ -286,6 +292,9 @@ std::string describe_region(std::string_view name);
 
 /// Throws invalid_argument unless `name` can name a region.
 void check_name(std::string_view name);
+
+/// Throws invalid_argument unless it is empty, or has the form of a key check.
+void check_key_check(std::string_view key_check);
 
 /// Throws unless a client can safely follow the record's layout.
 void check_layout(const RegionRecord& record);

@@ -57,6 +57,7 @@ void check_request(const StoreRequest& request) {
   const StoreRecord& store = request.store;
   if (store.name.empty()) fail(ErrorCode::invalid_argument, "a store's name cannot be empty");
   check_name(store.name);
+  check_key_check(store.key_check);
   if (store.fingerprint.size() > kMaxFingerprintBytes || !is_utf8(store.fingerprint)) {
     fail(ErrorCode::invalid_argument,
          "a fingerprint is UTF-8 of at most {} bytes; hash a longer one", kMaxFingerprintBytes);

@@ -22,6 +22,8 @@ struct StoreRecord {
   std::string label{};
   /// In a request, the node overwrites it with the caller.
   std::string tenant = kDefaultTenant;
+  /// As in RegionRecord. That of a request counts only if the store is made for it.
+  std::string key_check{};
 
   void fields(auto& field) {
     field("version", version);
@@ -31,6 +33,7 @@ struct StoreRecord {
     field("fingerprint", fingerprint);
     field("copies", copies);
     field("label", label);
+    field("key_check", key_check);
   }
 };
 

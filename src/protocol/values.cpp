@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "codec/value_cipher.hpp"
 #include "farspan/store.hpp"
 
 namespace farspan::protocol {
@@ -33,7 +34,8 @@ ValueRequest parse_get(std::span<const std::byte> payload) {
 ValuePart parse_put(std::span<const std::byte> payload) {
   const ValueRequest request = parse_request(payload);
   const std::uint64_t end = std::uint64_t{request.offset} + request.bytes;
-  const bool is_head = request.size > kMaxEntryBytes && request.size <= kMaxValueBytes && end == 0;
+  const bool is_head = request.size > kMaxEntryBytes &&
+                       request.size <= codec::kSealedFraming.stored(kMaxValueBytes) && end == 0;
   const bool is_part =
       request.size <= kMaxEntryBytes && request.bytes != 0 && request.bytes <= kMaxPutBytes &&
       request.offset % codec::kChunkBytes == 0 &&

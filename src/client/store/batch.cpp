@@ -19,8 +19,9 @@ std::string_view verb_for(const Task& task) {
 }  // namespace
 
 Store::Store(std::shared_ptr<Pool> own_pool, const protocol::StoreRequest& request,
-             Deadline deadline)
-    : pool(std::move(own_pool)), directory(std::make_shared<Directory>(*pool, request, deadline)) {
+             const OptionalKey& key, Deadline deadline)
+    : pool(std::move(own_pool)),
+      directory(std::make_shared<Directory>(*pool, request, key, deadline)) {
   pool->reviser().add(std::weak_ptr(directory));
 }
 
@@ -124,12 +125,15 @@ bool Batch::is_queue_done() const {
 
 Task Batch::task(std::size_t item) const {
   const Key& key = keys_[item];
-  const codec::EntryName name = codec::name_entry(pattern_.request.store, text_of(item));
+  const codec::ValueCipher* cipher = directory_->cipher();
+  const codec::EntryName name = cipher != nullptr
+                                    ? cipher->name(text_of(item))
+                                    : codec::name_entry(pattern_.request.store, text_of(item));
   Task task{pattern_.kind, pattern_.request,
             std::span(spans_).subspan(key.first_span, key.span_count)};
   task.request.digest = name.digest;
   task.request.seed = name.seed;
-  task.request.size = key.size;
+  task.request.size = directory_->framing().stored(key.size);
   if (task.kind == Task::Kind::put) task.request.stamp = stamp_of(item);
   return task;
 }
@@ -138,7 +142,7 @@ void Batch::settle(std::size_t item, const Verdict& verdict) {
   KeyResult& result = results_[item];
   const bool is_misfit = verdict.error && (verdict.error->code() == ErrorCode::invalid_argument ||
                                            verdict.error->code() == ErrorCode::out_of_range);
-  if (!verdict.error || is_misfit) result.size = verdict.facts.size;
+  if (!verdict.error || is_misfit) result.size = directory_->framing().plain(verdict.facts.size);
   if (verdict.error) return fail_key(item, *verdict.error);
   if (!verdict.facts.is_there()) return;
   const bool is_own = pattern_.kind == Task::Kind::put && verdict.facts.stamp == stamp_of(item);

@@ -89,7 +89,8 @@ class Batch : public Completion, public std::enable_shared_from_this<Batch> {
 /// An open store.
 class Store {
  public:
-  Store(std::shared_ptr<Pool> own_pool, const protocol::StoreRequest& request, Deadline deadline);
+  Store(std::shared_ptr<Pool> own_pool, const protocol::StoreRequest& request,
+        const OptionalKey& key, Deadline deadline);
 
   const std::shared_ptr<Pool> pool;
   const std::shared_ptr<Directory> directory;

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "client/plan.hpp"
+#include "codec/value_cipher.hpp"
 
 namespace farspan::client {
 
@@ -21,8 +22,14 @@ struct Cut {
 class Cutter {
  public:
   /// `spans` outlive it, and are not empty. `size` is the entry's, or 0 if that is unknown.
-  Cutter(std::span<const Item> spans, std::uint64_t size, bool is_on_host, std::uint32_t most_bytes)
-      : rest_(spans), size_(size), is_on_host_(is_on_host), most_bytes_(most_bytes) {}
+  /// Like `most_bytes` it counts seals, which spans and cuts do not.
+  Cutter(std::span<const Item> spans, std::uint64_t size, bool is_on_host, std::uint32_t most_bytes,
+         codec::Framing framing = {})
+      : rest_(spans),
+        framing_(framing),
+        size_(framing.plain(size)),
+        is_on_host_(is_on_host),
+        most_bytes_(framing.plain(most_bytes)) {}
 
   [[nodiscard]] bool done() const { return rest_.empty(); }
   [[nodiscard]] Cut next();
@@ -36,6 +43,7 @@ class Cutter {
   std::span<const Item> rest_;
   /// Of the first of them.
   std::uint64_t taken_ = 0;
+  const codec::Framing framing_;
   const std::uint64_t size_;
   const bool is_on_host_;
   const std::uint32_t most_bytes_;

@@ -19,14 +19,19 @@ Part::Part(Shift& shift, Visit& visit, Cut cut, std::byte* staging)
     : Call(shift, *visit.keeper, visit.fallback.exists),
       visit_(visit),
       cut_(std::move(cut)),
+      cipher_(shift.batch().directory().cipher()),
       request_(visit.task.request),
       staging_(staging),
       data_(staging != nullptr ? staging : cut_.direct) {
   if (data_ == nullptr && cut_.bytes != 0)
     data_ = loan_.take(shift.lane().buffers(), room_for(cut_));
-  request_.offset = cut_.offset;
-  request_.bytes = cut_.bytes;
-  header.blocks = std::max<std::size_t>(room_for(cut_) / codec::kBlockBytes, 1);
+  const codec::Framing framing = shift.batch().directory().framing();
+  request_.offset = framing.stored(cut_.offset);
+  request_.bytes = framing.stored(cut_.bytes);
+  header.blocks = std::max<std::size_t>(divide_up(request_.bytes, codec::kBlockBytes), 1);
+  wire_ = cipher_ != nullptr && cut_.bytes != 0
+              ? ciphertext_.take(shift.lane().buffers(), header.blocks * codec::kBlockBytes)
+              : data_;
   weight = std::max<std::size_t>(cut_.bytes, kLeastPartWeight);
   ++visit.parts;
 }
@@ -36,11 +41,24 @@ Part::~Part() {
 }
 
 const transport::rdma::Registered* Part::keys() {
-  if (keeper_.peer.transport() != Transport::rdma) return nullptr;
+  if (keeper_.peer.transport() != Transport::rdma || cipher_ != nullptr) return nullptr;
   Pool& pool = shift_.batch().directory().pool();
   if (staging_ != nullptr) return shift_.port().staging_keys(*pool.network().fabric());
   if (cut_.direct != nullptr && !enrolled_) enrolled_ = pool.registry().find(bytes(), nullptr);
   return enrolled_ ? enrolled_->keys.get() : nullptr;
+}
+
+codec::ValueCipher::Place Part::place_in(protocol::ValueFacts entry) const {
+  return {{request_.digest, visit_.task.request.seed}, entry.stamp, entry.size, request_.offset};
+}
+
+void Part::encrypt() const {
+  if (cipher_ != nullptr)
+    cipher_->encrypt(place_in({request_.stamp, request_.size}), {data_, cut_.bytes}, wire_);
+}
+
+bool Part::decrypt(protocol::ValueFacts facts, std::size_t size) const {
+  return cipher_ == nullptr || cipher_->decrypt(place_in(facts), {wire_, size}, data_);
 }
 
 void Part::copy_on_host(device::Direction direction) const {
@@ -81,9 +99,12 @@ std::unique_ptr<Call> next_part(Shift& shift, Visit& visit) {
   const Task& task = visit.task;
   const bool is_put = task.kind == Task::Kind::put;
   if (!visit.cutter) {
-    const bool is_small = is_put || !shift.is_on_host();
+    const Directory& directory = shift.batch().directory();
+    // Ciphertext is to be still cached when it is decrypted.
+    const bool is_small = is_put || !shift.is_on_host() || directory.cipher() != nullptr;
     visit.cutter.emplace(task.spans, task.request.size, shift.is_on_host(),
-                         is_small ? protocol::kMaxPutBytes : protocol::kMaxGetBytes);
+                         is_small ? protocol::kMaxPutBytes : protocol::kMaxGetBytes,
+                         directory.framing());
   }
   // The head of a split value has no bytes.
   if (task.spans.empty()) return make_put(shift, visit, {}, nullptr);

@@ -14,10 +14,14 @@ class Part : public Call, Passenger {
   /// `staging` is the port's if the caller's memory is on a device, and has room for the cut.
   Part(Shift& shift, Visit& visit, Cut cut, std::byte* staging);
 
-  [[nodiscard]] Buffer bytes() const { return {data_, cut_.bytes}; }
+  /// Those that cross the wire: the cut's own, or its ciphertext in a buffer.
+  [[nodiscard]] Buffer bytes() const { return {wire_, request_.bytes}; }
   /// What a NIC may use of them, or null.
   [[nodiscard]] const transport::rdma::Registered* keys();
-  /// Copies between them and the caller's pieces on the host.
+  // Between them and the cut's own. They do nothing unless the store is encrypted.
+  void encrypt() const;
+  [[nodiscard]] bool decrypt(protocol::ValueFacts facts, std::size_t size) const;
+  /// Copies between the cut's own and the caller's pieces on the host.
   void copy_on_host(device::Direction direction) const;
   /// The same for a device. Then `go_on` is called, unless that fails.
   void copy_with_device(device::Direction direction);
@@ -30,15 +34,20 @@ class Part : public Call, Passenger {
 
   Visit& visit_;
   const Cut cut_;
+  /// Null unless the store is encrypted.
+  const codec::ValueCipher* const cipher_;
   protocol::ValueRequest request_;
 
  private:
   [[nodiscard]] bool is_dispensable() const override { return visit_.fallback.is_sure(); }
+  [[nodiscard]] codec::ValueCipher::Place place_in(protocol::ValueFacts entry) const;
   void on_copied(const Error* error) override;
 
   std::byte* const staging_;
   Buffers::Loan loan_;
   std::byte* data_;
+  Buffers::Loan ciphertext_;
+  std::byte* wire_ = nullptr;
   Registry::Entry enrolled_;
   bool is_copying_ = false;
   std::optional<Error> aborted_;

@@ -40,7 +40,7 @@ class GetPart final : public Part {
     landing = {std::as_writable_bytes(std::span(&head_, 1))
                    .first(protocol::get_head_bytes(request_.sum_bytes())),
                {bytes().data(), bytes().size()}};
-    if (cut_.direct != nullptr && shift.batch().bytes() >= kUncachedBytes)
+    if (cut_.direct != nullptr && cipher_ == nullptr && shift.batch().bytes() >= kUncachedBytes)
       piece_bytes = codec::kChunkBytes;
   }
 
@@ -78,7 +78,8 @@ class GetPart final : public Part {
   /// The bytes of the cut that the entry has.
   [[nodiscard]] std::size_t real_bytes() const {
     return std::min<std::uint64_t>(
-        cut_.bytes, head_.facts.size - std::min<std::uint64_t>(head_.facts.size, cut_.offset));
+        request_.bytes,
+        head_.facts.size - std::min<std::uint64_t>(head_.facts.size, request_.offset));
   }
 
   /// `fresh` has the bytes from `verified_` on, unless they are in place.
@@ -90,7 +91,7 @@ class GetPart final : public Part {
         reinterpret_cast<const std::byte*>(&head_.sums.at(verified_ / codec::kChunkBytes));
     is_intact_ =
         codec::ValueSums(visit_.task.request.seed, head_.facts.stamp, head_.facts.size)
-            .match(cut_.offset + verified_,
+            .match(request_.offset + verified_,
                    {fresh != nullptr ? fresh : bytes().data() + verified_, end - verified_}, sums);
     verified_ = end;
   }
@@ -215,9 +216,13 @@ class GetPart final : public Part {
     const std::uint64_t end =
         cut_.direct != nullptr ? cut_.offset + cut_.bytes : cut_.pieces.back().end();
     const std::uint64_t size = visit_.task.request.size;
-    if (end > head_.facts.size || (size != 0 && size != head_.facts.size)) return on_absent();
-    verify_up_to(cut_.bytes);
+    const std::uint64_t held = shift_.batch().directory().framing().plain(head_.facts.size);
+    if (end > held || (size != 0 && size != head_.facts.size)) return on_absent();
+    verify_up_to(request_.bytes);
     if (!is_intact_) return ask_again();
+    if (!decrypt(head_.facts, real_bytes()))
+      return refuse_bytes(
+          "match their checksum but not their key: they have been changed or moved");
     keeper_.peer.bytes_read.add(real_bytes());
     if (!agrees()) return finish(nullptr);
     if (!shift_.is_on_host()) return copy_with_device(device::Direction::to_device);
@@ -225,13 +230,15 @@ class GetPart final : public Part {
     finish(nullptr);
   }
 
+  void refuse_bytes(std::string_view cause) {
+    visit_.verdict.facts = head_.facts;
+    on_failure(
+        make_error(ErrorCode::corrupt, "its bytes on node {} {}", keeper_.peer.name(), cause));
+  }
+
   void ask_again() {
-    if (request_.flags == ValueRequest::kCarefully) {
-      visit_.verdict.facts = head_.facts;
-      return on_failure(make_error(ErrorCode::corrupt,
-                                   "its bytes on node {} do not match their checksum",
-                                   keeper_.peer.name()));
-    }
+    if (request_.flags == ValueRequest::kCarefully)
+      return refuse_bytes("do not match their checksum");
     request_.flags = ValueRequest::kCarefully;
     submit();
   }

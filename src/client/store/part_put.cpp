@@ -11,7 +11,7 @@ class PutPart final : public Part {
   PutPart(Shift& shift, Visit& visit, Cut cut, std::byte* staging)
       : Part(shift, visit, std::move(cut), staging) {
     header.type = protocol::Type::value_put;
-    exact_bytes = cut_.bytes;
+    exact_bytes = request_.bytes;
     std::memcpy(lead_.data(), &request_, sizeof request_);
     payload = {transport::Bytes(lead_).first(sizeof request_ + request_.sum_bytes()),
                {bytes().data(), bytes().size()}};
@@ -30,8 +30,9 @@ class PutPart final : public Part {
   void prepare() override {
     if (std::exchange(is_prepared_, true)) return;
     if (shift_.is_on_host()) copy_on_host(device::Direction::to_host);
+    encrypt();
     codec::ValueSums(request_.seed, request_.stamp, request_.size)
-        .compute(cut_.offset, bytes(), lead_.data() + sizeof request_);
+        .compute(request_.offset, bytes(), lead_.data() + sizeof request_);
   }
 
   void on_reply(transport::Reply& reply) override {
@@ -41,7 +42,7 @@ class PutPart final : public Part {
           make_error(ErrorCode::protocol, "node {} gave no answer to a put", keeper_.peer.name()));
     }
     std::memcpy(&facts, reply.payload.data(), sizeof facts);
-    keeper_.peer.bytes_written.add(cut_.bytes);
+    keeper_.peer.bytes_written.add(request_.bytes);
     if (facts.is_there() && visit_.verdict.facts.stamp != request_.stamp) {
       visit_.verdict.facts = facts;
       shift_.decide(visit_, nullptr);

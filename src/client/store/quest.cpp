@@ -119,13 +119,15 @@ void for_segments(Shift& shift, const Task& task, ValueFacts head, Then then) {
     all.copies = std::min(all.copies, verdict.copies);
     if (--tally->left == 0) tally->then(all);
   };
+  const codec::Framing framing = shift.batch().directory().framing();
   for (std::uint64_t first = 0; first < head.size; first += protocol::kSegmentBytes) {
     const std::uint64_t end = std::min(first + protocol::kSegmentBytes, head.size);
     std::vector<Item>& spans = tally->spans.emplace_back();
     for (const Item& span : task.spans) {
-      const std::uint64_t from = std::max(first, span.offset);
-      const std::uint64_t to = std::min(end, span.end());
-      if (from < to) spans.push_back({from - first, span.data + (from - span.offset), to - from});
+      const std::uint64_t start = framing.plain(first);
+      const std::uint64_t from = std::max(start, span.offset);
+      const std::uint64_t to = std::min(framing.plain(end), span.end());
+      if (from < to) spans.push_back({from - start, span.data + (from - span.offset), to - from});
     }
     const codec::EntryName name =
         codec::name_segment({task.request.digest, task.request.seed}, head.stamp, head.size,
@@ -178,27 +180,29 @@ void get(Shift& shift, const Task& task, Then then) {
   std::uint64_t end = 0;
   for (const Item& span : task.spans) end = std::max(end, span.end());
   Task first = task;
-  if (end > protocol::kMaxEntryBytes) {
+  const codec::Framing framing = shift.batch().directory().framing();
+  if (end > framing.plain(protocol::kMaxEntryBytes)) {
     first = asking(task, Query::look, 0);
     first.request.flags = ValueRequest::kCounts;
   }
-  first_hit(shift, first, [&shift, task, end, then = std::move(then)](Verdict& verdict) mutable {
-    const std::uint64_t size = verdict.facts.size;
-    if (verdict.error || !verdict.facts.is_there()) return then(verdict);
-    if (task.request.size != 0 && task.request.size != size) {
-      verdict.error =
-          make_error(ErrorCode::invalid_argument, "its value has {} bytes, and the buffer {}", size,
-                     task.request.size);
-    } else if (end > size) {
-      verdict.error = make_error(ErrorCode::out_of_range,
-                                 "its value has {} bytes, and a range ends at {}", size, end);
-    } else if (verdict.facts.is_head()) {
-      return follow_head(shift, task, verdict.facts, std::move(then));
-    } else if (verdict.is_misfit) {
-      verdict.error = Error(ErrorCode::protocol, "a node refused a part that its value has");
-    }
-    then(verdict);
-  });
+  first_hit(
+      shift, first, [&shift, task, end, framing, then = std::move(then)](Verdict& verdict) mutable {
+        const std::uint64_t size = framing.plain(verdict.facts.size);
+        if (verdict.error || !verdict.facts.is_there()) return then(verdict);
+        if (task.request.size != 0 && task.request.size != verdict.facts.size) {
+          verdict.error =
+              make_error(ErrorCode::invalid_argument, "its value has {} bytes, and the buffer {}",
+                         size, framing.plain(task.request.size));
+        } else if (end > size) {
+          verdict.error = make_error(ErrorCode::out_of_range,
+                                     "its value has {} bytes, and a range ends at {}", size, end);
+        } else if (verdict.facts.is_head()) {
+          return follow_head(shift, task, verdict.facts, std::move(then));
+        } else if (verdict.is_misfit) {
+          verdict.error = Error(ErrorCode::protocol, "a node refused a part that its value has");
+        }
+        then(verdict);
+      });
 }
 
 /// The head comes last, so the value is seen only once all its segments are there.

@@ -48,11 +48,15 @@ Keepers Roll::holders(std::uint64_t route) const {
   return found;
 }
 
-Directory::Directory(Pool& pool, const protocol::StoreRequest& request, Deadline deadline)
-    : Directory(pool, ask_about(pool, request, deadline)) {}
+Directory::Directory(Pool& pool, const protocol::StoreRequest& request, const OptionalKey& key,
+                     Deadline deadline)
+    : Directory(pool, ask_about(pool, request, deadline), key) {}
 
-Directory::Directory(Pool& pool, const protocol::StoreReply& reply)
-    : pool_(pool), record_(reply.store), roll_(std::make_shared<Roll>(pool, reply, nullptr)) {}
+Directory::Directory(Pool& pool, const protocol::StoreReply& reply, const OptionalKey& key)
+    : pool_(pool),
+      record_(reply.store),
+      cipher_(unlock_store(key, record_.key_check, record_.id)),
+      roll_(std::make_shared<Roll>(pool, reply, nullptr)) {}
 
 std::shared_ptr<const Roll> Directory::roll() const {
   const std::lock_guard lock(mutex_);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/pages.hpp"
+#include "client/keyring.hpp"
 #include "client/peer.hpp"
 #include "protocol/stores.hpp"
 
@@ -63,10 +64,16 @@ class Roll {
 class Directory {
  public:
   /// Opens or makes the store.
-  Directory(Pool& pool, const protocol::StoreRequest& request, Deadline deadline);
+  Directory(Pool& pool, const protocol::StoreRequest& request, const OptionalKey& key,
+            Deadline deadline);
 
   [[nodiscard]] Pool& pool() const { return pool_; }
   [[nodiscard]] const protocol::StoreRecord& record() const { return record_; }
+  /// Null unless it is encrypted.
+  [[nodiscard]] const codec::ValueCipher* cipher() const { return cipher_.get(); }
+  [[nodiscard]] codec::Framing framing() const {
+    return cipher_ ? codec::kSealedFraming : codec::Framing();
+  }
   /// Null once the store has been removed.
   [[nodiscard]] std::shared_ptr<const Roll> roll() const;
 
@@ -78,10 +85,11 @@ class Directory {
   bool revise();
 
  private:
-  Directory(Pool& pool, const protocol::StoreReply& reply);
+  Directory(Pool& pool, const protocol::StoreReply& reply, const OptionalKey& key);
 
   Pool& pool_;
   const protocol::StoreRecord record_;
+  const std::unique_ptr<codec::ValueCipher> cipher_;
   std::atomic<bool> is_in_doubt_{false};
   std::uint64_t members_ = 0;
 

@@ -16,7 +16,8 @@ struct Task {
   Kind kind = Kind::ask;
   /// Without its part. The seed is set for every kind.
   protocol::ValueRequest request{};
-  /// The caller's memory, by offsets in the entry. For a put they are all of it.
+  /// The caller's memory, by offsets in what the entry holds of the value. For a put they are all
+  /// of it.
   std::span<const Item> spans{};
 };
 

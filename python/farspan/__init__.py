@@ -10,6 +10,7 @@ from farspan._errors import (
     BusyError,
     CancelledError,
     CorruptError,
+    DeniedError,
     DeviceError,
     Error,
     FencedError,
@@ -39,6 +40,8 @@ from farspan._status import (
     RegionInfo,
     Route,
     StoreInfo,
+    TenantInfo,
+    TokenInfo,
 )
 from farspan._store import Batch, BatchResult, Store
 from farspan._stream import Stream, StreamStats
@@ -55,6 +58,7 @@ __all__ = [
     "CancelledError",
     "Chunk",
     "CorruptError",
+    "DeniedError",
     "DeviceError",
     "Error",
     "FencedError",
@@ -85,8 +89,10 @@ __all__ = [
     "StoreInfo",
     "Stream",
     "StreamStats",
+    "TenantInfo",
     "TierStats",
     "TimedOutError",
+    "TokenInfo",
     "UnavailableError",
     "UnsupportedError",
     "connect",

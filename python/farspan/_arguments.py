@@ -25,6 +25,10 @@ Priority: TypeAlias = Literal["demand", "prefetch"]
 Hint: TypeAlias = Literal["will_need", "done_with", "read_mostly"]
 #: A file's path, or its content.
 Source: TypeAlias = str | os.PathLike[str] | bytes
+#: 32 random bytes, or the path of a file that has them or 64 hexadecimal digits.
+EncryptionKey: TypeAlias = bytes | bytearray | str | os.PathLike[str]
+#: Its bytes, or its file's absolute path.
+KeptKey: TypeAlias = bytes | str | None
 
 _LIMIT = 1 << 64
 
@@ -63,6 +67,30 @@ def to_redundancy(redundancy: str | None) -> str:
     if redundancy is None:
         return "none"
     return _native.parse_redundancy(to_name(redundancy, 'redundancy, such as "2x" or "4+2",'))
+
+
+def keep_key(key: EncryptionKey | None) -> KeptKey:
+    """In a form that lasts, and can be pickled. No message shows what was given."""
+    if key is None:
+        return None
+    if isinstance(key, bytes | bytearray):
+        return bytes(key)
+    if not isinstance(key, str | os.PathLike) or 0 in os.fsencode(key):
+        raise InvalidArgumentError(
+            f"a key is 32 bytes or the path of a file, not this {type(key).__name__}"
+        )
+    path = os.fsdecode(key)
+    return os.path.abspath(path) if os.path.exists(path) else path
+
+
+def to_key(key: KeptKey) -> _native.EncryptionKey | None:
+    if isinstance(key, str):
+        return _native.read_key(os.fsencode(key))
+    return None if key is None else _native.EncryptionKey(key)
+
+
+def to_tenant(name: str) -> bytes:
+    return to_name(name, "a tenant's name")
 
 
 def to_handle(queue: Queue) -> int:

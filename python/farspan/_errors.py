@@ -76,7 +76,7 @@ class LostError(Error):
 
 
 class CorruptError(Error):
-    """The bytes do not match their checksum."""
+    """The bytes do not match their checksum, or have been changed since they were encrypted."""
 
     code = "corrupt"
 
@@ -97,6 +97,12 @@ class ProtocolError(Error):
     """The peer is not Farspan, or sent something malformed."""
 
     code = "protocol"
+
+
+class DeniedError(Error):
+    """The token or key is missing, wrong or revoked, or does not allow this."""
+
+    code = "denied"
 
 
 BY_CODE = {Error.code: Error} | {kind.code: kind for kind in Error.__subclasses__()}

@@ -49,6 +49,11 @@ class Registration:
     @property
     def reason(self) -> str: ...
 
+class EncryptionKey:
+    def __init__(self, key: bytes, /) -> None: ...
+
+def read_key(path: bytes, /) -> EncryptionKey: ...
+
 class Pool:
     def create(
         self,
@@ -57,15 +62,32 @@ class Pool:
         redundancy: str,
         label: bytes,
         ignore_domains: bool,
+        key: EncryptionKey | None,
         timeout: float | None,
         /,
     ) -> Region: ...
-    def open(self, name: bytes, writes: bool, timeout: float | None, /) -> Region: ...
+    def open(
+        self,
+        name: bytes,
+        writes: bool,
+        owner: bytes,
+        key: EncryptionKey | None,
+        timeout: float | None,
+        /,
+    ) -> Region: ...
     def remove(self, name: bytes, timeout: float | None, /) -> None: ...
     def list(self, timeout: float | None, /) -> Iterable[dict[str, Any]]: ...
-    def status(
-        self, timeout: float | None, /
-    ) -> tuple[Iterable[dict[str, Any]], Iterable[dict[str, Any]], Iterable[dict[str, Any]]]: ...
+    def status(self, timeout: float | None, /) -> tuple[Iterable[dict[str, Any]], ...]: ...
+    def share(self, name: bytes, tenant: bytes, timeout: float | None, /) -> None: ...
+    def unshare(self, name: bytes, tenant: bytes, timeout: float | None, /) -> None: ...
+    def add_tenant(
+        self, name: bytes, quota: int | None, weight: int | None, timeout: float | None, /
+    ) -> str: ...
+    def change_tenant(
+        self, name: bytes, quota: int | None, weight: int | None, timeout: float | None, /
+    ) -> None: ...
+    def rotate_token(self, tenant: bytes, grace: float, timeout: float | None, /) -> str: ...
+    def revoke_token(self, tenant: bytes, number: int, timeout: float | None, /) -> None: ...
     def store(
         self,
         name: bytes,
@@ -73,6 +95,7 @@ class Pool:
         copies: int | None,
         label: bytes | None,
         create: bool,
+        key: EncryptionKey | None,
         timeout: float | None,
         /,
     ) -> Store: ...

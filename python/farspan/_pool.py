@@ -9,13 +9,18 @@ from typing import Any
 from farspan import _native
 from farspan._arguments import (
     Buffer,
+    EncryptionKey,
+    KeptKey,
     Mode,
     Size,
     is_writing,
+    keep_key,
     to_count,
+    to_key,
     to_name,
     to_redundancy,
     to_size,
+    to_tenant,
 )
 from farspan._closing import Closing
 from farspan._errors import Error, InvalidArgumentError
@@ -30,10 +35,12 @@ from farspan._status import (
     RegionInfo,
     Route,
     StoreInfo,
+    TenantInfo,
+    TokenInfo,
 )
 from farspan._store import Store
 
-Setting = str | int | float | None
+Setting = str | int | float | os.PathLike[str] | None
 Words = list[tuple[str, str]]
 
 
@@ -43,6 +50,18 @@ def _to_words(settings: Mapping[str, Setting]) -> Words:
         for name, value in settings.items()
         if value is not None
     ]
+
+
+def _to_terms(quota: Size | None, weight: int | None) -> tuple[int | None, int | None]:
+    return (
+        None if quota is None else to_size(quota, "quota"),
+        None if weight is None else to_count(weight, "weight"),
+    )
+
+
+def _tenant_info(fields: dict[str, Any]) -> TenantInfo:
+    tokens = tuple(TokenInfo(**token) for token in fields["tokens"])
+    return TenantInfo(**{**fields, "tokens": tokens})
 
 
 def connect(url: str | None = None, **settings: Setting) -> "Pool":
@@ -110,8 +129,8 @@ class Pool(Closing):
     def url(self) -> str:
         return self._url
 
-    def _own(self, native: _native.Region) -> Region:
-        region = Region(self, native.name, native.id, native)
+    def _own(self, native: _native.Region, owner: str, key: KeptKey) -> Region:
+        region = Region(self, native.name, native.id, native, owner, key)
         self._regions.add(region)
         return region
 
@@ -123,15 +142,17 @@ class Pool(Closing):
         redundancy: str | None = None,
         label: str = "",
         ignore_domains: bool = False,
+        key: EncryptionKey | None = None,
         timeout: float | None = None,
     ) -> Region:
         """Reserves a region of zeros that stays until it is removed, and opens it for writing.
 
         `redundancy` is "none", copies such as "2x", or a code such as "4+2". `label` confines it to
         the nodes with that label, zone or address. `ignore_domains` accepts a placement that would
-        not survive the loss of one host or zone.
+        not survive the loss of one host or zone. `key` encrypts it: 32 random bytes, or the path of
+        a file that has them or 64 hexadecimal digits.
         """
-        return self._create(to_name(name), size, redundancy, label, ignore_domains, timeout)
+        return self._create(to_name(name), size, redundancy, label, ignore_domains, key, timeout)
 
     def create_scratch(
         self,
@@ -140,11 +161,12 @@ class Pool(Closing):
         redundancy: str | None = None,
         label: str = "",
         ignore_domains: bool = False,
+        key: EncryptionKey | None = None,
         timeout: float | None = None,
     ) -> Region:
         """Reserves a region with no name. It is freed with its handle or its process, unless it is
         published first."""
-        return self._create(None, size, redundancy, label, ignore_domains, timeout)
+        return self._create(None, size, redundancy, label, ignore_domains, key, timeout)
 
     def _create(
         self,
@@ -153,14 +175,33 @@ class Pool(Closing):
         redundancy: str | None,
         label: str,
         ignore_domains: bool,
+        key: EncryptionKey | None,
         timeout: float | None,
     ) -> Region:
         placement = to_redundancy(redundancy), to_name(label, "a label"), bool(ignore_domains)
-        return self._own(self._live.create(name, to_size(size, "size"), *placement, timeout))
+        kept = keep_key(key)
+        native = self._live.create(name, to_size(size, "size"), *placement, to_key(kept), timeout)
+        return self._own(native, "", kept)
 
-    def open(self, name: str, mode: Mode = "r", *, timeout: float | None = None) -> Region:
-        """Opening for writing never truncates, and raises BusyError against a live writer."""
-        return self._own(self._live.open(to_name(name), is_writing(mode), timeout))
+    def open(
+        self,
+        name: str,
+        mode: Mode = "r",
+        *,
+        owner: str = "",
+        key: EncryptionKey | None = None,
+        timeout: float | None = None,
+    ) -> Region:
+        """Opening for writing never truncates, and raises BusyError against a live writer.
+
+        `owner` is the tenant that has shared the region with this one. `key` is the one that it was
+        made with, or None if it had none; anything else raises DeniedError.
+        """
+        kept = keep_key(key)
+        native = self._live.open(
+            to_name(name), is_writing(mode), to_tenant(owner), to_key(kept), timeout
+        )
+        return self._own(native, owner, kept)
 
     def remove(self, name: str, *, timeout: float | None = None) -> None:
         """Frees a region, open or not."""
@@ -174,23 +215,26 @@ class Pool(Closing):
         copies: int | None = None,
         label: str | None = None,
         create: bool = True,
+        key: EncryptionKey | None = None,
         timeout: float | None = None,
     ) -> Store:
         """Opens the store with this name. If there is none it makes it, unless `create` is false.
 
         `fingerprint` describes what the values mean: model, data type, shapes. A store keeps the
         one that it was made with, and raises InvalidArgumentError for another. So it does for other
-        `copies` (1 to 3) or another `label`, if they are given.
+        `copies` (1 to 3) or another `label`, if they are given. `key` encrypts it, as for a region.
         """
+        kept = keep_key(key)
         native = self._live.store(
             to_name(name, "a store's name"),
             to_name(fingerprint, "a fingerprint"),
             None if copies is None else to_count(copies, "copies"),
             None if label is None else to_name(label, "a label"),
             bool(create),
+            to_key(kept),
             timeout,
         )
-        store = Store(self, name, fingerprint, native)
+        store = Store(self, name, fingerprint, native, kept)
         self._stores.add(store)
         return store
 
@@ -198,16 +242,61 @@ class Pool(Closing):
         """Frees a store and all its values, open or not."""
         self._live.remove_store(to_name(name, "a store's name"), timeout)
 
+    def share(self, name: str, tenant: str, *, timeout: float | None = None) -> None:
+        """Lets another tenant open a region for reading, with `owner`."""
+        self._live.share(to_name(name), to_tenant(tenant), timeout)
+
+    def unshare(self, name: str, tenant: str, *, timeout: float | None = None) -> None:
+        self._live.unshare(to_name(name), to_tenant(tenant), timeout)
+
+    def add_tenant(
+        self,
+        name: str,
+        *,
+        quota: Size | None = None,
+        weight: int | None = None,
+        timeout: float | None = None,
+    ) -> str:
+        """Returns its first token, which is kept nowhere else. This call and the next three are the
+        administrator's, and raise DeniedError for others.
+
+        `quota` is the most that its regions and stores may take, copies and parity included; 0 is
+        no limit. `weight` is its share of a node, from 1 to 1000.
+        """
+        return self._live.add_tenant(to_tenant(name), *_to_terms(quota, weight), timeout)
+
+    def change_tenant(
+        self,
+        name: str,
+        *,
+        quota: Size | None = None,
+        weight: int | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """What is not given stays as it is."""
+        self._live.change_tenant(to_tenant(name), *_to_terms(quota, weight), timeout)
+
+    def rotate_token(self, tenant: str, grace: float, *, timeout: float | None = None) -> str:
+        """Returns a new token. The tenant's others work for `grace` seconds longer at most."""
+        if not isinstance(grace, int | float) or not 0 <= grace < 1 << 32:
+            raise InvalidArgumentError(f"grace is a number of seconds from 0, not {grace!r}")
+        return self._live.rotate_token(to_tenant(tenant), grace, timeout)
+
+    def revoke_token(self, tenant: str, number: int = 0, *, timeout: float | None = None) -> None:
+        """Revokes the token with this number, or with 0 all of them, and ends their connections."""
+        self._live.revoke_token(to_tenant(tenant), to_count(number, "a token's number"), timeout)
+
     def list(self, *, timeout: float | None = None) -> builtins.list[RegionInfo]:
         """The named regions, sorted by name."""
         return [RegionInfo(**fields) for fields in self._live.list(timeout)]
 
     def status(self, *, timeout: float | None = None) -> PoolStatus:
-        nodes, regions, stores = self._live.status(timeout)
+        nodes, regions, stores, tenants = self._live.status(timeout)
         return PoolStatus(
             nodes=[NodeInfo(**fields) for fields in nodes],
             regions=[RegionInfo(**fields) for fields in regions],
             stores=[StoreInfo(**fields) for fields in stores],
+            tenants=[_tenant_info(fields) for fields in tenants],
         )
 
     def drain(self, node: str, *, timeout: float | None = None) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from farspan import _native
 from farspan._arguments import (
     Buffer,
+    KeptKey,
     Mode,
     Priority,
     Queue,
@@ -18,9 +19,11 @@ from farspan._arguments import (
     is_writing,
     to_dtype,
     to_handle,
+    to_key,
     to_name,
     to_offset,
     to_size,
+    to_tenant,
 )
 from farspan._cache import Cache
 from farspan._closing import Closing
@@ -54,10 +57,21 @@ class Region(Closing):
     that it needs has been silent for the pool's timeout.
 
     In a forked child, and after pickling, a named region opens again by itself, for reading.
+    A pickle has the key as it was given: its bytes, or only the path of its file.
     """
 
-    def __init__(self, pool: "Pool", name: str, identity: int, native: _native.Region | None):
+    def __init__(
+        self,
+        pool: "Pool",
+        name: str,
+        identity: int,
+        native: _native.Region | None,
+        owner: str = "",
+        key: KeptKey = None,
+    ) -> None:
         self._pool = pool
+        self._owner = owner
+        self._key = key
         self._name = name
         self._id = identity
         self._is_closed = False
@@ -75,7 +89,9 @@ class Region(Closing):
             raise InvalidArgumentError(f"the handle on {self._describe()} is closed")
         if self._process != os.getpid():
             self._check_shareable()
-            native = self._pool._live.open(to_name(self._name), False, None)
+            native = self._pool._live.open(
+                to_name(self._name), False, to_tenant(self._owner), to_key(self._key), None
+            )
             if native.id != self._id:
                 raise LostError(f"{self._describe()} was removed, and another has its name now")
             self._adopt(native)
@@ -93,7 +109,7 @@ class Region(Closing):
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._check_shareable()
-        return Region, (self._pool, self._name, self._id, None)
+        return Region, (self._pool, self._name, self._id, None, self._owner, self._key)
 
     def __repr__(self) -> str:
         return f"<farspan.Region {self._name!r}{', closed' if self._is_closed else ''}>"

@@ -19,6 +19,10 @@ class RegionInfo:
     problem: str
     #: Its slabs that are being rebuilt or moved.
     moving_slabs: int
+    #: Its owner, and for the owner and the administrator, the tenants that it is shared with.
+    tenant: str
+    readers: tuple[str, ...]
+    encrypted: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +57,30 @@ class StoreInfo:
     fingerprint: str
     copies: int
     label: str
+    tenant: str
+    encrypted: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenInfo:
+    """A token that has not been revoked. Times are seconds since 1970."""
+
+    #: Counts the tenant's tokens from 1.
+    number: int
+    issued: int
+    #: 0 unless it has been rotated out, and works only until then.
+    expires: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TenantInfo:
+    name: str
+    #: 0 is no limit.
+    quota_bytes: int
+    weight: int
+    #: What its regions take of the quota, copies and parity included. Its stores may have the rest.
+    used_bytes: int
+    tokens: tuple[TokenInfo, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,10 +98,13 @@ class Holding:
 
 @dataclass(frozen=True, kw_only=True)
 class PoolStatus:
+    """The administrator sees all. A tenant sees the nodes, itself, and what it owns or may read."""
+
     nodes: list[NodeInfo]
     #: Scratch regions too.
     regions: list[RegionInfo]
     stores: list[StoreInfo]
+    tenants: list[TenantInfo]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from farspan import _native
-from farspan._arguments import Buffer, Queue, to_handle
+from farspan._arguments import Buffer, KeptKey, Queue, to_handle
 from farspan._errors import Error, InvalidArgumentError, LostError, NotFoundError, TimedOutError
 from farspan._future import until_done
 
@@ -99,6 +99,7 @@ def _listed(items: Iterable[Any], what: str) -> list[Any]:
 class Store:
     """From `Pool.store`. Thread-safe. In a forked child, and after pickling, its first call
     connects and opens it again, which may take the connection's timeout, and raises if it fails.
+    A pickle has the encryption key as it was given: its bytes, or only the path of its file.
 
     A key names one value for good. That value is seen whole or not at all, and may be evicted at
     any time unless it is pinned. Of one batch's keys, the earlier ones are evicted later.
@@ -107,8 +108,16 @@ class Store:
     fails once its node has been silent for the connection's timeout.
     """
 
-    def __init__(self, pool: "Pool", name: str, fingerprint: str, native: _native.Store | None):
+    def __init__(
+        self,
+        pool: "Pool",
+        name: str,
+        fingerprint: str,
+        native: _native.Store | None,
+        key: KeptKey = None,
+    ) -> None:
         self._pool = pool
+        self._key = key
         self._name = name
         self._fingerprint = fingerprint
         self._store = native
@@ -119,7 +128,9 @@ class Store:
         _ = self._pool._live
         if self._store is None or self._process != os.getpid():
             try:
-                again = self._pool.store(self._name, fingerprint=self._fingerprint, create=False)
+                again = self._pool.store(
+                    self._name, fingerprint=self._fingerprint, create=False, key=self._key
+                )
             except NotFoundError:
                 raise LostError(f"store {self._name!r} has been removed") from None
             self._store = again._live
@@ -130,7 +141,7 @@ class Store:
         self._store = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self._pool, self._name, self._fingerprint, None)
+        return Store, (self._pool, self._name, self._fingerprint, None, self._key)
 
     def __repr__(self) -> str:
         return f"<farspan.Store {self._name!r}>"

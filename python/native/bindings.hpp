@@ -20,6 +20,7 @@ using RegionClass = nb::class_<Held<Region>>;
 void bind_file(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_pool(nb::module_& module);
+void bind_tenants(nb::class_<Held<Pool>>& pool);
 void bind_transfers(nb::module_& module, RegionClass& region);
 void bind_streams(nb::module_& module, RegionClass& region);
 void bind_caches(nb::module_& module, RegionClass& region);

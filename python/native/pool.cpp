@@ -11,6 +11,7 @@ namespace {
 
 /// Names as flags have them, and values as users type them.
 using Words = std::vector<std::pair<std::string, std::string>>;
+using Key = std::optional<EncryptionKey>;
 
 template <class Settings>
 Settings parse_settings(const Words& words, std::span<const Setting<Settings>> table) {
@@ -54,8 +55,9 @@ class Unclaimed {
 
 Held<Region> create(const Held<Pool>& self, const std::optional<nb::bytes>& name,
                     std::uint64_t size, const std::string& redundancy, const nb::bytes& label,
-                    bool ignore_domains, Seconds timeout) {
-  const CreateOptions options{redundancy, to_text(label), ignore_domains, deadline_in(timeout)};
+                    bool ignore_domains, const Key& key, Seconds timeout) {
+  const CreateOptions options{redundancy, to_text(label), ignore_domains, deadline_in(timeout),
+                              key};
   if (!name) {
     return Held(run_interruptibly(
         [pool = self.get(), size, options] { return pool->create_scratch(size, options); }));
@@ -67,8 +69,8 @@ Held<Region> create(const Held<Pool>& self, const std::optional<nb::bytes>& name
 
 Held<Store> open_store(const Held<Pool>& self, const nb::bytes& name, const nb::bytes& fingerprint,
                        std::optional<unsigned> copies, const std::optional<nb::bytes>& label,
-                       bool create, Seconds timeout) {
-  StoreOptions options{to_text(fingerprint), copies, {}, deadline_in(timeout), create};
+                       bool create, const Key& key, Seconds timeout) {
+  StoreOptions options{to_text(fingerprint), copies, {}, deadline_in(timeout), create, key};
   if (label) options.label = to_text(*label);
   return Held(run_interruptibly(
       [pool = self.get(), name = to_text(name), options] { return pool->store(name, options); }));
@@ -85,6 +87,9 @@ nb::dict fields(const RegionInfo& region) {
   all["label"] = region.label;
   all["problem"] = region.problem;
   all["moving_slabs"] = region.moving_slabs;
+  all["tenant"] = region.tenant;
+  all["readers"] = nb::tuple(nb::cast(region.readers));
+  all["encrypted"] = region.encrypted;
   return all;
 }
 
@@ -115,6 +120,28 @@ nb::dict fields(const StoreInfo& store) {
   all["fingerprint"] = store.fingerprint;
   all["copies"] = store.copies;
   all["label"] = store.label;
+  all["tenant"] = store.tenant;
+  all["encrypted"] = store.encrypted;
+  return all;
+}
+
+nb::dict fields(const TokenInfo& token) {
+  nb::dict all;
+  all["number"] = token.number;
+  all["issued"] = token.issued;
+  all["expires"] = token.expires;
+  return all;
+}
+
+nb::dict fields(const TenantInfo& tenant) {
+  nb::list tokens;
+  for (const TokenInfo& token : tenant.tokens) tokens.append(fields(token));
+  nb::dict all;
+  all["name"] = tenant.name;
+  all["quota_bytes"] = tenant.quota_bytes;
+  all["weight"] = tenant.weight;
+  all["used_bytes"] = tenant.used_bytes;
+  all["tokens"] = tokens;
   return all;
 }
 
@@ -233,11 +260,22 @@ void bind_pool(nb::module_& module) {
       .def_prop_ro("reason",
                    [](const Enrolled& self) { return self.registration.get()->reason(); });
 
-  nb::class_<Held<Pool>>(module, "Pool")
-      .def("create", &create)
+  nb::class_<EncryptionKey>(module, "EncryptionKey")
+      .def("__init__", [](EncryptionKey* self, const nb::bytes& key) {
+        new (self) EncryptionKey(ConstBuffer(key.data(), key.size()));
+      });
+  module.def("read_key", [](const nb::bytes& path) {
+    return run_interruptibly([path = to_text(path)] { return EncryptionKey::from_file(path); });
+  });
+
+  nb::class_<Held<Pool>> type(module, "Pool");
+  bind_tenants(type);
+  type.def("create", &create)
       .def("open",
-           [](const Held<Pool>& self, const nb::bytes& name, bool writes, Seconds timeout) {
-             const OpenOptions options{writes ? Mode::write : Mode::read, deadline_in(timeout)};
+           [](const Held<Pool>& self, const nb::bytes& name, bool writes, const nb::bytes& owner,
+              const Key& key, Seconds timeout) {
+             const OpenOptions options{writes ? Mode::write : Mode::read, deadline_in(timeout),
+                                       to_text(owner), key};
              return Held(run_interruptibly([pool = self.get(), name = to_text(name), options] {
                return pool->open(name, options);
              }));
@@ -260,7 +298,7 @@ void bind_pool(nb::module_& module) {
                    return pool->status(deadline);
                  });
              return nb::make_tuple(fields(status.nodes), fields(status.regions),
-                                   fields(status.stores));
+                                   fields(status.stores), fields(status.tenants));
            })
       .def("store", &open_store)
       .def("remove_store",

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from farspan._arguments import Buffer
-from farspan._errors import Error, InvalidArgumentError, NotFoundError
+from farspan._errors import DeniedError, Error, InvalidArgumentError, NotFoundError
 from farspan._native import Notifier
 from farspan._pool import connect
 from farspan._registration import Registration
@@ -68,9 +68,18 @@ class Job:
 class _Connection:
     def __init__(self, options: Options, name: str, fingerprint: str) -> None:
         self._timeout = options.timeout
-        self.pool = connect(options.pool, transport=options.transport, timeout=options.timeout)
+        self.pool = connect(
+            options.pool,
+            transport=options.transport,
+            timeout=options.timeout,
+            token_file=options.token_file,
+        )
         self.store = self.pool.store(
-            name, fingerprint=fingerprint, copies=options.copies, timeout=options.timeout
+            name,
+            fingerprint=fingerprint,
+            copies=options.copies,
+            key=options.key_file,
+            timeout=options.timeout,
         )
 
     def failed_probes(self) -> int:
@@ -87,7 +96,7 @@ class Link:
 
     def __init__(self, options: Options, layout: Layout) -> None:
         """Waits for the first attempt to connect, for one timeout at most. Raises
-        InvalidArgumentError if that shows the options to be wrong."""
+        InvalidArgumentError or DeniedError if that shows the options to be wrong."""
         self._options = options
         self._name = options.store_name(layout)
         self._fingerprint = options.fingerprint(layout)
@@ -103,7 +112,7 @@ class Link:
         self._buffers: list[Buffer] = []
         self._registrations: list[Registration] = []
 
-        self._refusal: InvalidArgumentError | None = None
+        self._refusal: Error | None = None
         self._tried = threading.Event()
         self._in_doubt = threading.Event()
         self._closed = threading.Event()
@@ -141,7 +150,9 @@ class Link:
         """Removes the store. Its other clients notice within seconds, and all make it again."""
         options = self._options
         try:
-            with connect(options.pool, timeout=options.timeout) as pool:
+            with connect(
+                options.pool, timeout=options.timeout, token_file=options.token_file
+            ) as pool:
                 pool.remove_store(self._name, timeout=options.timeout)
         except NotFoundError:
             pass
@@ -198,7 +209,7 @@ class Link:
                 is_whole = self._check()
             except Error as error:
                 is_whole = False
-                if isinstance(error, InvalidArgumentError):
+                if isinstance(error, InvalidArgumentError | DeniedError):
                     self._refusal = error
                 self.warn(error)
             self._tried.set()

@@ -38,6 +38,8 @@ class Options:
     timeout: float = 2.0
     pin: float = 10.0
     transport: str | None = None
+    token_file: str | None = None
+    key_file: str | None = None
 
     @classmethod
     def parse(cls, given: Mapping[str, object]) -> "Options":
@@ -51,7 +53,7 @@ class Options:
         return cls(**{"pool": os.environ.get("FARSPAN_POOL", ""), **values})  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
-        for name in ("pool", "namespace", "store", "transport"):
+        for name in ("pool", "namespace", "store", "transport", "token_file", "key_file"):
             if not isinstance(getattr(self, name), str | None):
                 raise _refuse(name, "text", getattr(self, name))
         if not self.pool.strip():

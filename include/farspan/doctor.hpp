@@ -1,6 +1,6 @@
 #pragma once
 
-// Finds why a machine or an NCCL job is slow. All of it is thread-safe.
+// Finds why a machine, an NCCL job or a traced program is slow. All of it is thread-safe.
 
 #include <optional>
 
@@ -64,9 +64,14 @@ struct DoctorOptions {
   bool measure = false;
 };
 
+/// Like `read_input`, but a trace may have any size, since only what `diagnose` needs of it is
+/// kept.
+FARSPAN_API InputFile read_doctor_input(const std::string& path);
+
 /// Checks nccl-tests' output, NCCL_DEBUG=INFO logs, `lspci -vvv` and whatever `read_machine` takes,
-/// all as being of one job. With no files it checks this machine. Throws invalid_argument for a
-/// file that is none of those, or is cut off.
+/// all as being of one job, and traces (ConnectOptions::trace), each on its own. With no files it
+/// checks this machine. Throws invalid_argument for a file that is none of those, or is cut off; a
+/// trace is read as far as it goes.
 FARSPAN_API Diagnosis diagnose(const std::vector<InputFile>& files,
                                const DoctorOptions& options = {});
 

@@ -4,6 +4,7 @@
 
 #include "advice/fabric.hpp"
 #include "advice/log_reader.hpp"
+#include "advice/trace_reader.hpp"
 #include "topology/graph.hpp"
 
 namespace farspan::advice {
@@ -40,6 +41,9 @@ void check_fabric(Findings& findings, const Fabric& fabric);
 /// Returns whether any of the lines is lspci's.
 bool check_lspci(Findings& findings, std::string_view file,
                  const std::vector<topology::Line>& lines);
+
+/// Tells thrashing, a slow node, a saturated link and a starved device apart.
+void check_trace(Findings& findings, std::string_view file, const Trace& trace);
 
 Finding narrow_link_finding(const std::vector<std::string>& links);
 Finding acs_finding(std::string evidence);

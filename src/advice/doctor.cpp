@@ -17,8 +17,25 @@ struct Evidence {
   NcclLog log;
 };
 
+/// Returns whether it is a trace.
+bool check_if_trace(Findings& findings, const std::string& file, std::string_view text) {
+  const auto start = find_trace(text);
+  if (!start) return false;
+  TraceReader reader(file);
+  reader.take(text.substr(*start));
+  const Trace trace = reader.trace();
+  if (trace.totals.empty() && !trace.has_ended) {
+    refuse(file, 0,
+           "this trace is cut off before its first totals; trace a longer run, or close the pool");
+  }
+  check_trace(findings, file, trace);
+  return true;
+}
+
 void read_evidence(const InputFile& file, Evidence& evidence, Findings& findings) {
+  if (check_if_trace(findings, file.name, file.bytes)) return;
   const std::string text = decode(file);
+  if (check_if_trace(findings, file.name, text)) return;  // It was saved in another encoding.
   const std::vector<Line> lines = split_lines(file.name, text);
   std::vector<Part> parts = read_parts(file.name, text, lines);
   std::vector<Benchmark> runs = read_benchmarks(file.name, lines);
@@ -27,7 +44,7 @@ void read_evidence(const InputFile& file, Evidence& evidence, Findings& findings
   if (parts.empty() && runs.empty() && !is_a_log && !is_lspci) {
     refuse(file.name, lines.empty() ? 0 : lines[0].number,
            "found nothing to check; give the table of nccl-tests, a log made with NCCL_DEBUG=INFO, "
-           "or what `farspan topo` reads");
+           "a trace made with --trace, or what `farspan topo` reads");
   }
   const bool has_crashed = std::any_of(lines.begin(), lines.end(), [](const Line& line) {
     return contains(line.text, "NCCL WARN") || contains(line.text, "Test NCCL failure") ||

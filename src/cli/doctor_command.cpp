@@ -55,18 +55,20 @@ void add_doctor_command(Command& parent) {
     bool json = false;
   };
   auto state = std::make_shared<State>();
-  Command& command = parent.add_command("doctor", "Find why a machine or an NCCL job is slow");
+  Command& command =
+      parent.add_command("doctor", "Find why a machine, an NCCL job or a traced run is slow");
   command.details =
       "Compares what was measured with what the hardware should give, and names the cause, the "
-      "evidence and the fix. With no FILE it checks this machine. The exit status is 1 if there is "
-      "a "
-      "warning or an error.";
+      "evidence and the fix. From a trace it tells thrashing, a saturated link, a slow node and a "
+      "starved device apart. With no FILE it checks this machine. The exit status is 1 if there is "
+      "a warning or an error.";
   command.examples = {"farspan doctor --expect 2x4 --measure",
                       "farspan doctor all_reduce.log --topo matrix.txt",
+                      "FARSPAN_TRACE=run.json python train.py; farspan doctor run.json",
                       "NCCL_DEBUG=INFO all_reduce_perf -b 8 -e 8G -f 2 -g 8 | farspan doctor -"};
   state->machine.declare(command, "FILE",
-                         "Output of nccl-tests or lspci -vvv, a log made with NCCL_DEBUG=INFO, or "
-                         "a topology; - is standard input");
+                         "Output of nccl-tests or lspci -vvv, a log made with NCCL_DEBUG=INFO, "
+                         "a trace, or a topology; - is standard input");
   state->machine.add_files(command, "--topo", "The machine that ran it, as for farspan topo");
   command.add({.name = "--expect",
                .placeholder = "DxG",
@@ -78,7 +80,10 @@ void add_doctor_command(Command& parent) {
   command.add_json(state->json);
   command.run = [state] {
     state->options.machine = state->machine.options;
-    const Diagnosis diagnosis = diagnose(state->machine.read_files(), state->options);
+    std::vector<InputFile> files;
+    files.reserve(state->machine.paths.size());
+    for (const std::string& path : state->machine.paths) files.push_back(read_doctor_input(path));
+    const Diagnosis diagnosis = diagnose(files, state->options);
     print(state->json ? to_json(diagnosis) : describe_diagnosis(diagnosis));
     return diagnosis.healthy() ? kFine : kFailed;
   };

@@ -3,6 +3,7 @@
 #include <condition_variable>
 
 #include "client/mailbox.hpp"
+#include "client/trace/meter.hpp"
 #include "transport/loop.hpp"
 
 namespace farspan::client {
@@ -15,6 +16,11 @@ class Completion {
   [[nodiscard]] bool has_notifier() const { return first_listener_.mailbox != nullptr; }
   /// Puts `tag` in `mailbox` once it is done.
   void notify(std::shared_ptr<Mailbox> mailbox, std::uint64_t tag);
+
+  /// Has waits for it counted, those under way too, but for their time before `from`. Call it once.
+  void count_waits(trace::Meter& meter, trace::Wait::Reason reason, Clock::time_point from = {});
+  /// Has `hook` called just before it is done, while the pool is sure to exist.
+  void call_on_ending(void (*hook)(Completion&)) { on_ending_ = hook; }
 
  protected:
   /// Unless `mailbox` is null, it is notified.
@@ -36,6 +42,12 @@ class Completion {
     std::uint64_t tag = 0;
   };
 
+  bool block(transport::Loop& loop, bool helps, Clock::time_point limit);
+
+  void (*on_ending_)(Completion&) = nullptr;
+  trace::Wait::Reason reason_;  // This and the next are set before `meter_`.
+  Clock::time_point counts_from_;
+  std::atomic<trace::Meter*> meter_{nullptr};
   std::condition_variable finished_;
   Listener first_listener_;
   std::vector<Listener> listeners_;  // Guarded by `mutex_` until it is done.

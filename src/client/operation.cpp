@@ -16,6 +16,10 @@ constexpr std::size_t kReadWindow = 16_MiB;
 constexpr std::size_t kWriteWindow = 8_MiB;
 constexpr std::size_t kDecodeWindow = 4_MiB;
 
+trace::Wait::Reason reason_to_wait(const Terms& terms) {
+  return {terms.writes ? "wait for a write" : "wait for a read", !terms.writes};
+}
+
 }  // namespace
 
 Lane& choose_lane(Pool& pool, const Terms& terms) {
@@ -53,6 +57,7 @@ Operation::Operation(Region& region, std::span<const Item> items, std::uint64_t 
 }
 
 void Operation::start() {
+  if (terms_.backend == nullptr) count_waits(region_.pool().meter(), reason_to_wait(terms_));
   if (terms_.writes) ticket_ = region_.writes().enter(items_, weak_from_this());
   if (!ticket_.must_wait) admitted_.store(true, std::memory_order_relaxed);
   transport::Loop& loop = home_.lane().loop();
@@ -70,6 +75,11 @@ void Operation::launch() {
   // Only now: a write that pads the last block must know of any growth that earlier writes saw.
   region_size_ = region_.size();
   if (ticket_.must_wait || terms_.backend != nullptr) times_.started = Clock::now();
+  trace::Meter& meter = region_.pool().meter();
+  // Until now a device was still at earlier work, and so was not waiting.
+  if (terms_.backend != nullptr) count_waits(meter, reason_to_wait(terms_), times_.started);
+  if (trace::Tracer* tracer = meter.tracer())
+    tracer->transfers.gauge.enter(traced_since_.emplace(times_.started), bytes_);
   const Layout& layout = region_.atlas().layout();
   const bool decodes = region_.atlas().is_decoding();
   std::uint32_t max_blocks = terms_.writes || decodes ? kCachedBlocks : protocol::kGroupBlocks;
@@ -121,12 +131,32 @@ void Operation::on_job_ended() {
   times_.finished = Clock::now();
   if (terms_.on_ending) terms_.on_ending();
   std::unique_lock lock(mutex_);
+  count_ending();
   if (terms_.writes) {
     if (error_) region_.writes().note_failure(*error_);
     region_.writes().note_outcome(items_, ticket_.number, error_.has_value());
     for (const auto& follower : region_.writes().leave(ticket_)) follower->admit();
   }
   complete(std::move(lock));
+}
+
+void Operation::count_ending() {
+  using trace::Meter;
+  Meter& meter = region_.pool().meter();
+  Meter::Outcome outcome = error_ ? Meter::Outcome::failed : Meter::Outcome::succeeded;
+  if (error_ && error_->code() == ErrorCode::cancelled) outcome = Meter::Outcome::cancelled;
+  meter.count(terms_.writes ? Meter::Kind::write : Meter::Kind::read, outcome, error_ ? 0 : bytes_,
+              times_.finished - started_);
+  if (!traced_since_) return;
+  meter.tracer()->transfers.gauge.leave(*traced_since_, times_.finished, bytes_,
+                                        error_ ? std::nullopt : std::optional(bytes_));
+  meter.tracer()->add({.verb = terms_.writes   ? "write"
+                               : is_prefetch() ? "read ahead"
+                                               : "read",
+                       .from = *traced_since_,
+                       .to = times_.finished,
+                       .bytes = bytes_,
+                       .trouble = error_ ? to_string(error_->code()).data() : nullptr});
 }
 
 std::optional<TransferTimes> Operation::times() const {

@@ -86,6 +86,7 @@ class Operation : public Completion, public std::enable_shared_from_this<Operati
   /// Keeps the first cause, and tells every job to stop.
   void fail(const Error& cause);
   void on_job_ended();
+  void count_ending();
   [[nodiscard]] std::string describe() const;
 
   Region& region_;
@@ -93,6 +94,8 @@ class Operation : public Completion, public std::enable_shared_from_this<Operati
   const std::uint64_t bytes_;
   const Clock::time_point started_ = Clock::now();
   TransferTimes times_{started_, {}};
+  /// Set by `launch` if there is a trace.
+  std::optional<Clock::time_point> traced_since_;
   Item only_item_;
   std::vector<Item> many_items_;
   std::span<const Item> items_;

@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/units.hpp"
 #include "client/pool.hpp"
+#include "client/trace/traced_link.hpp"
 #include "protocol/encoding.hpp"
 
 namespace farspan::client {
@@ -104,12 +105,13 @@ class Peer::Parcel final : public transport::Exchange {
 
 Peer::Peer(transport::Endpoint endpoint, Transport transport, std::string reason,
            const ClientSettings& settings, const transport::Access& access,
-           const transport::rdma::Fabric* fabric)
+           const transport::rdma::Fabric* fabric, trace::Tracer* tracer)
     : endpoint_(std::move(endpoint)),
       transport_(transport),
       reason_(std::move(reason)),
       settings_(settings),
       access_(access),
+      tracer_(tracer),
       ways_(2 * *settings.threads) {
   if (fabric != nullptr) board_.emplace(*fabric, name(), ways_.size());
 }
@@ -168,8 +170,14 @@ void Peer::open(Way& way, Lane& lane) {
 }
 
 transport::Link& Peer::link(Lane& lane) {
-  const Way& own = way(lane);
-  return own.rails ? *own.rails : *own.socket;
+  Way& own = way(lane);
+  transport::Link& plain = own.rails ? *own.rails : *own.socket;
+  if (tracer_ == nullptr) return plain;
+  if (!own.traced) {
+    own.traced =
+        trace::make_traced_link(plain, *tracer_, tracer_->node(name(), to_string(transport_)));
+  }
+  return *own.traced;
 }
 
 std::shared_future<void> Peer::connect_rails(Pool& pool) {

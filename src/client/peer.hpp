@@ -9,6 +9,7 @@
 
 #include "base/settings.hpp"
 #include "client/slab.hpp"
+#include "client/trace/tracer.hpp"
 #include "farspan/status.hpp"
 #include "transport/rdma/link.hpp"
 
@@ -45,10 +46,10 @@ class Tally {
 /// It is destroyed after the lanes have stopped.
 class Peer {
  public:
-  /// `fabric` is set for the transport rdma.
+  /// `fabric` is set for the transport rdma, and `tracer` if there is a trace.
   Peer(transport::Endpoint endpoint, Transport transport, std::string reason,
        const ClientSettings& settings, const transport::Access& access,
-       const transport::rdma::Fabric* fabric);
+       const transport::rdma::Fabric* fabric, trace::Tracer* tracer);
   ~Peer();
 
   [[nodiscard]] const std::string& name() const { return endpoint_.name; }
@@ -93,6 +94,8 @@ class Peer {
     std::atomic<Clock::time_point> rails_silent_since{Clock::time_point::max()};
     std::unique_ptr<transport::Link> socket;
     std::unique_ptr<transport::rdma::RdmaLink> rails;
+    /// If there is a trace, it stands before those.
+    std::unique_ptr<transport::Link> traced;
     std::list<Parcel> parcels;
   };
 
@@ -105,6 +108,7 @@ class Peer {
   const std::string reason_;
   const ClientSettings& settings_;
   const transport::Access& access_;
+  trace::Tracer* const tracer_;
   std::optional<transport::rdma::Board> board_;
   std::once_flag connects_;
   std::shared_future<void> connected_;

@@ -73,9 +73,9 @@ Peer& Pool::peer(const protocol::NodeRef& node, bool is_dispensable) {
 std::unique_ptr<Peer> Pool::meet(const protocol::NodeRef& node) {
   using transport::Endpoint;
   const auto make = [&](Endpoint endpoint, Transport transport, std::string reason) {
-    return std::make_unique<Peer>(std::move(endpoint), transport, std::move(reason), settings_,
-                                  access_,
-                                  transport == Transport::rdma ? network_.fabric() : nullptr);
+    return std::make_unique<Peer>(
+        std::move(endpoint), transport, std::move(reason), settings_, access_,
+        transport == Transport::rdma ? network_.fabric() : nullptr, meter_.tracer());
   };
   const Transport wanted = *settings_.transport;
   const std::string chosen = "it was asked for";
@@ -104,6 +104,16 @@ std::vector<Path> Pool::paths() const {
   std::sort(paths.begin(), paths.end(),
             [](const Path& a, const Path& b) { return a.node < b.node; });
   return paths;
+}
+
+Statistics Pool::statistics() const {
+  Statistics stats = meter_.read();
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, peer] : peers_) {
+    stats.bytes_read += peer->bytes_read.total();
+    stats.bytes_written += peer->bytes_written.total();
+  }
+  return stats;
 }
 
 }  // namespace farspan::client

@@ -9,6 +9,7 @@
 #include "client/registry.hpp"
 #include "client/reviser.hpp"
 #include "client/session.hpp"
+#include "client/trace/meter.hpp"
 
 namespace farspan::client {
 
@@ -22,6 +23,7 @@ class Pool {
 
   [[nodiscard]] bool is_inherited() const { return !birthplace_.is_here(); }
   [[nodiscard]] const ClientSettings& settings() const { return settings_; }
+  [[nodiscard]] trace::Meter& meter() { return meter_; }
   [[nodiscard]] Session& session() { return session_; }
   [[nodiscard]] Reviser& reviser() { return reviser_; }
   [[nodiscard]] Network& network() { return network_; }
@@ -46,6 +48,7 @@ class Pool {
   /// throws, unless `is_dispensable`: then each request to the peer fails instead.
   Peer& peer(const protocol::NodeRef& node, bool is_dispensable);
   [[nodiscard]] std::vector<Path> paths() const;
+  [[nodiscard]] Statistics statistics() const;
 
  private:
   [[nodiscard]] std::unique_ptr<Peer> meet(const protocol::NodeRef& node);
@@ -53,6 +56,7 @@ class Pool {
   const std::shared_ptr<void> embedded_;
   const ClientSettings settings_;
   const transport::Access access_;
+  trace::Meter meter_{settings_.trace.value_or("")};
   Network network_{settings_};
   Gateways gateways_{settings_, network_};
   Registry registry_;

@@ -2,7 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
-#include "client/operation.hpp"
+#include "client/region.hpp"
 #include "transport/spinner.hpp"
 
 namespace farspan::client {
@@ -17,6 +17,8 @@ constexpr std::size_t kSumBytes = 64_KiB;
 constexpr std::size_t kMostOvertaking = 8;
 
 bool is_demand(const Job* job) { return !job->operation().is_prefetch(); }
+
+trace::Tracer* tracer_of(Step& step) { return step.operation().region().pool().meter().tracer(); }
 
 std::size_t sum_bytes(std::size_t bytes) {
   return bytes / codec::kBlockBytes * sizeof(std::uint32_t);
@@ -113,6 +115,7 @@ void Port::give_back_sums(const std::uint32_t* sums, std::size_t bytes) {
 }
 
 void Port::sum(Step& step) {
+  trace_to(tracer_of(step));
   unsummed_.push_back(&step);
   sum_starter_.schedule();
 }
@@ -132,6 +135,7 @@ void Port::start_sums() {
   }
   for (Step* step : steps) {
     Copy& copy = channel.copies.emplace_back(Copy{.passenger = step, .error = {}});
+    if (tracer_ != nullptr) trace_start(copy, "verify on the device", step->segment().bytes());
     try {
       step->start_sums(static_cast<device::Summer&>(*channel.copier));
     } catch (const std::exception&) {
@@ -146,6 +150,14 @@ void Port::copy_parts(Direction direction, ForEachPart for_each_part, std::byte*
                       Passenger& passenger) {
   Channel& channel = channels_.at(static_cast<std::size_t>(direction));
   Copy& copy = channel.copies.emplace_back(Copy{.passenger = &passenger, .error = {}});
+  if (tracer_ != nullptr) {
+    std::size_t bytes = 0;
+    for_each_part(
+        [&](std::size_t /*offset*/, std::byte* /*caller*/, std::size_t size) { bytes += size; });
+    trace_start(copy,
+                direction == Direction::to_device ? "copy to the device" : "copy from the device",
+                bytes);
+  }
   try {
     for_each_part([&](std::size_t offset, std::byte* caller, std::size_t size) {
       direction == Direction::to_device ? channel.copier->copy(caller, staging + offset, size)
@@ -158,6 +170,7 @@ void Port::copy_parts(Direction direction, ForEachPart for_each_part, std::byte*
 }
 
 void Port::copy(Direction direction, const Segment& segment, std::byte* staging, Step& step) {
+  trace_to(tracer_of(step));
   copy_parts(
       direction, [&](auto copy) { segment.for_each_part(copy); }, staging, step);
 }
@@ -168,6 +181,20 @@ void Port::copy(Direction direction, std::span<const Item> pieces, std::uint64_t
     for (const Item& piece : pieces) copy(piece.offset - offset, piece.data, piece.size);
   };
   copy_parts(direction, for_each_part, staging, passenger);
+}
+
+void Port::trace_start(Copy& copy, const char* verb, std::size_t bytes) {
+  copy.span = {.verb = verb, .from = Clock::now(), .bytes = bytes};
+  tracer_->copies.gauge.enter(copy.span.from, bytes);
+}
+
+void Port::trace_end(const Copy& copy) {
+  trace::Span span = copy.span;
+  span.to = Clock::now();
+  span.trouble = copy.error ? "failed" : nullptr;
+  tracer_->copies.gauge.leave(span.from, span.to, span.bytes,
+                              copy.error ? std::nullopt : std::optional(span.bytes));
+  tracer_->add(span);
 }
 
 /// Has the channel's latest copies awaited.
@@ -220,6 +247,7 @@ bool Port::reap(Channel& channel) {
   while (!channel.copies.empty() && channel.copies.front().mark <= reached) {
     const Copy copy = std::move(channel.copies.front());
     channel.copies.pop_front();
+    if (copy.span.verb != nullptr) trace_end(copy);
     copy.passenger->on_copied(copy.error ? &*copy.error : nullptr);
   }
   return channel.copies.size() != before;

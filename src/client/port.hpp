@@ -5,6 +5,7 @@
 
 #include "base/range_allocator.hpp"
 #include "client/job.hpp"
+#include "client/trace/tracer.hpp"
 #include "device/backend.hpp"
 
 namespace farspan::client {
@@ -21,6 +22,8 @@ class Port {
   Port(transport::Loop& loop, device::Backend* backend, std::size_t staging_bytes, Duration spin);
 
   [[nodiscard]] device::Backend* backend() const { return backend_; }
+  /// Null, or always the same. Steps bring their own.
+  void trace_to(trace::Tracer* tracer) { tracer_ = tracer; }
 
   void enqueue(Job& job);
   void dequeue(Job& job);
@@ -56,7 +59,9 @@ class Port {
   struct Copy {
     std::uint64_t mark = 0;
     Passenger* passenger = nullptr;
-    std::optional<Error> error;
+    std::optional<Error> error{};
+    /// Has no verb unless there is a trace.
+    trace::Span span{.verb = nullptr};
   };
   struct Channel {
     std::unique_ptr<device::Copier> copier;
@@ -64,7 +69,7 @@ class Port {
 
     /// The copier has failed: nothing is running any more, and what was copied is unknown.
     void give_up(const Error& error) {
-      for (Copy& copy : copies) copy = {0, copy.passenger, error};
+      for (Copy& copy : copies) copy = {0, copy.passenger, error, copy.span};
     }
   };
 
@@ -74,12 +79,15 @@ class Port {
   template <class ForEachPart>
   void copy_parts(device::Direction direction, ForEachPart for_each_part, std::byte* staging,
                   Passenger& passenger);
+  void trace_start(Copy& copy, const char* verb, std::size_t bytes);
+  void trace_end(const Copy& copy);
   void mark(Channel& channel, std::size_t copies);
   void poll();
-  static bool reap(Channel& channel);
+  bool reap(Channel& channel);
 
   device::Backend* const backend_;
   const Duration spin_;
+  trace::Tracer* tracer_ = nullptr;
   std::deque<Job*> jobs_;
   /// The demand that has gone ahead of the prefetch that is waiting.
   std::size_t overtaken_ = 0;

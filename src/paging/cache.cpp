@@ -64,7 +64,8 @@ Cache::Cache(std::shared_ptr<client::Region> region, const CacheOptions& options
           reach_of(size_, page_bytes_, options.budget / page_bytes_, region_->pool().lane_count())),
       queue_timeout_(*region_->pool().settings().queue_timeout),
       eviction_(frame_count_, frame_count_ * 3 / 4),
-      heat_(frame_count_, std::max<std::uint64_t>(page_bytes_ / 16_KiB, 4)) {
+      heat_(frame_count_, std::max<std::uint64_t>(page_bytes_ / 16_KiB, 4)),
+      watch_(*region_, Watch::Kind::cache, options.budget, page_bytes_) {
   region_->check_access(writes_);
   stats_.frame_bytes = frame_count_ * page_bytes_;
   if (page_bytes_ % backend_.granularity() == 0) {
@@ -258,6 +259,11 @@ void Cache::release(Page page) noexcept {
 void Cache::fill(Lock& lock, const Claims& claims, bool writes, Deadline deadline) {
   const Clock::time_point limit = deadline.time().value_or(Clock::time_point::max());
   std::optional<Clock::time_point> since;
+  // A miss is a wait also where the caller copies the page itself, from shared memory.
+  std::optional<Watch::Wait> wait;
+  if (std::any_of(claims.accesses.begin(), claims.accesses.end(),
+                  [](const auto& access) { return access.second == Found::missing; }))
+    watch_.begin_wait(wait, Clock::now());
   for (std::size_t ready = 0;;) {
     const std::span<const Page> rest = std::span(claims.pages).subspan(ready);
     const bool is_pressed = since && Clock::now() - *since >= kPressedAfter;
@@ -277,6 +283,7 @@ void Cache::fill(Lock& lock, const Claims& claims, bool writes, Deadline deadlin
       for (std::size_t i = 0; writes && i < ready; ++i) {
         if (const auto& store = entries_.at(claims.pages[i]).store) awaited = {store};
       }
+      wait.reset();
       if (!awaited && !await_other_queues(lock, claims, deadline)) return;
     }
     const Clock::time_point now = Clock::now();
@@ -285,8 +292,10 @@ void Cache::fill(Lock& lock, const Claims& claims, bool writes, Deadline deadlin
       fail(ErrorCode::timed_out, "the deadline passed after {} while a cache waited for {}",
            format_duration(now - *since), region_->describe());
     if (!have_frames) {
+      wait.reset();  // Kernels may hold the frames, and then nothing waits for the pool.
       await_frame(lock, *since, limit);
     } else if (awaited) {
+      if (!wait && ready != claims.pages.size()) watch_.begin_wait(wait, now);
       await(lock, *awaited, limit);
     }
     stats_.waited += Clock::now() - now;

@@ -10,6 +10,7 @@
 #include "paging/prefetcher.hpp"
 #include "paging/tiers.hpp"
 #include "paging/uses.hpp"
+#include "paging/watch.hpp"
 
 namespace farspan::paging {
 
@@ -197,6 +198,7 @@ class Cache final : client::Lodger {
   std::uint64_t evictions_ = 0;
   std::optional<Prefetcher> prefetcher_;
   Heat heat_;
+  Watch watch_;
   PageSet favoured_;
   std::list<Unused> unused_;  // Oldest first.
   std::deque<Wish> wishes_;

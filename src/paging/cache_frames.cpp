@@ -55,6 +55,7 @@ bool Cache::start_loads(std::span<const Page> pages, Priority priority, bool is_
       const std::uint64_t offset = page * page_bytes_;
       const std::uint64_t size = std::min(page_bytes_, size_ - offset);
       entries.push_back(&entry);
+      watch_.note_arrival({page, page + 1});
       if (!items.empty() && items.back().end() == offset &&
           items.back().data + items.back().size == frame(entry.slot)) {
         items.back().size += size;
@@ -188,6 +189,7 @@ void Cache::retire(Page page) {
   eviction_.forget(entry.slot);
   entries_.erase(page);
   ++evictions_;
+  watch_.note_evictions(1);
 }
 
 /// Starts as many as there are frames for. Whatever goes wrong is left for the caller who needs the

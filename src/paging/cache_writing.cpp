@@ -39,6 +39,7 @@ void Cache::write_back_all(Deadline deadline) {
 void Cache::drop_clean() {
   const Lock lock(mutex_);
   if (tiers_) tiers_->drop_all();
+  watch_.forget_pages();
   for (auto& [page, entry] : entries_) entry.is_stale = entry.is_filled;
 }
 

@@ -48,7 +48,8 @@ FaultServer::FaultServer(const std::shared_ptr<client::Region>& region, const Ma
       space_(userfault_, bytes, access_of(writes_, is_anonymous), shares_.moves),
       landing_(userfault_, shares_.demand_bytes, shares_.ahead_bytes, shares_.moves),
       backing_(region, space_, bytes, is_anonymous),
-      residents_({space_, backing_, landing_, mailbox_, stats}, shares_.paged_bytes) {
+      watch_(*region, Watch::Kind::mapping, options.budget, space_.page_bytes()),
+      residents_({space_, backing_, landing_, mailbox_, stats, watch_}, shares_.paged_bytes) {
   if (options.prefetch) prefetcher_.emplace(shares_.reach);
   if (region->atlas().has_rails())
     enrolment_.emplace(region->shared_pool(), landing_.pin(), Device());
@@ -101,10 +102,11 @@ void FaultServer::run(std::mutex& mutex) {
     bool has_served = false;
     {
       const std::lock_guard lock(mutex);
-      if (is_stopping_) return;
+      if (is_stopping_) return wait_.reset();
       const Clock::time_point now = Clock::now();
       for (const Userfault::Fault& fault : faults) waiters_.push_back({fault, now});
       const std::size_t waiting = waiters_.size();
+      if (waiting != 0 && !wait_) watch_.begin_wait(wait_, now);
       take_turn();
       has_served = waiters_.size() < waiting;
       helped = choose_transfer_to_help(now);
@@ -154,6 +156,7 @@ Backing::Transfer FaultServer::choose_transfer_to_help(Clock::time_point now) {
 void FaultServer::take_turn() {
   const auto serve_all = [this] {
     std::erase_if(waiters_, [this](const Waiter& waiter) { return try_serve(waiter); });
+    if (waiters_.empty()) wait_.reset();
   };
   const auto attempt = [this](auto step) {
     try {
@@ -327,6 +330,7 @@ void FaultServer::discard(Extent extent) {
 }
 
 void FaultServer::drop_clean() {
+  watch_.forget_pages();
   abandon_within(space_.all());
   residents_.reap_writes();
   residents_.drop(space_.all(), PageTable::kDirty);

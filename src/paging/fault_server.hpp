@@ -101,10 +101,13 @@ class FaultServer {
   Backing backing_;
   /// Wakes the thread.
   const std::shared_ptr<client::Mailbox> mailbox_ = std::make_shared<client::Mailbox>();
+  Watch watch_;
   Residents residents_;
   std::optional<Prefetcher> prefetcher_;
 
   std::vector<Waiter> waiters_;
+  /// While there are any. It begins and ends on the thread.
+  std::optional<Watch::Wait> wait_;
   Batches batches_;  // Oldest first.
   std::deque<Wish> wishes_;
   std::deque<Extent> hinted_;

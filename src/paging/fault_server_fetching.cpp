@@ -56,6 +56,7 @@ bool FaultServer::start(Batch::Cause cause, const Wish& pages) {
   const auto added = batches_.insert(batches_.end(), std::move(batch));
   for (const Extent& extent : added->extents) {
     space_.table().change(extent, PageTable::kComing, 0);
+    watch_.note_arrival(extent, added->bytes_read != 0);
   }
   if (cause == Batch::Cause::hint && added->transfer) added->transfer->notify(mailbox_, 0);
   return true;

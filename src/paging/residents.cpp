@@ -20,6 +20,7 @@ Residents::Residents(Parts parts, std::uint64_t capacity_bytes)
       landing_(parts.landing),
       mailbox_(std::move(parts.mailbox)),
       stats_(parts.stats),
+      watch_(parts.watch),
       capacity_(capacity_bytes),
       eviction_(std::min(capacity_ / space_.page_bytes(), space_.all().size()),
                 std::min(capacity_pages() / 4 * 3, space_.all().size()), Eviction::Hits::unseen) {}
@@ -152,7 +153,9 @@ void Residents::evict(Slot slot) {
       for (const Extent& run : space_.table().find(extent, PageTable::kMoved)) moved += run.size();
     }
   }
+  const std::uint64_t present = space_.table().present();
   moved == kSpanPages ? landing_.recycle(space_, extents) : space_.drop(extents);
+  watch_.note_evictions(present - space_.table().present());
   remove(slot);
 }
 

@@ -5,6 +5,7 @@
 #include "farspan/mapping.hpp"
 #include "paging/backing.hpp"
 #include "paging/landing.hpp"
+#include "paging/watch.hpp"
 
 namespace farspan::paging {
 
@@ -18,6 +19,7 @@ class Residents {
     Landing& landing;
     std::shared_ptr<client::Mailbox> mailbox;
     MapStats& stats;
+    const Watch& watch;
   };
   struct Failure {
     Error error;
@@ -90,6 +92,7 @@ class Residents {
   Landing& landing_;
   const std::shared_ptr<client::Mailbox> mailbox_;
   MapStats& stats_;
+  const Watch& watch_;
   const std::uint64_t capacity_;
 
   Eviction eviction_;

@@ -41,6 +41,7 @@ Stream::Stream(std::shared_ptr<client::Region> region, const StreamOptions& opti
     count_ = divide_up(region_size_, options_.chunk_bytes);
   }
   stats_.frame_bytes = frame_bytes();
+  watch_.emplace(*region_, Watch::Kind::stream, options_.budget, largest_chunk());
   frames_.emplace(backend_, stats_.frame_bytes, *region_->pool().settings().queue_timeout);
   if (stats_.frame_bytes != 0 && region_->atlas().has_rails()) {
     enrolment_.emplace(region_->shared_pool(), frames_->memory(), options_.device);
@@ -60,15 +61,19 @@ Range Stream::range_at(std::uint64_t index) const {
   return {offset, std::min(options_.chunk_bytes, region_size_ - offset)};
 }
 
+std::uint64_t Stream::largest_chunk() const {
+  if (!options_.order) return std::min(options_.chunk_bytes, region_size_);
+  std::uint64_t largest = 0;
+  for (const Range& range : *options_.order) largest = std::max(largest, range.size);
+  return largest;
+}
+
 /// The budget, or less if all the chunks together need less.
 std::uint64_t Stream::frame_bytes() const {
   std::uint64_t total = 0;
-  std::uint64_t largest = 0;
-  for (std::uint64_t i = 0; i < count_ && (options_.order || total <= options_.budget); ++i) {
-    const std::uint64_t cost = FramePool::cost(range_at(i).size);
-    largest = std::max(largest, cost);
-    if (total <= options_.budget) total += cost;
-  }
+  for (std::uint64_t i = 0; i < count_ && total <= options_.budget; ++i)
+    total += FramePool::cost(range_at(i).size);
+  const std::uint64_t largest = FramePool::cost(largest_chunk());
   if (largest > options_.budget) {
     fail(ErrorCode::invalid_argument,
          "cannot stream {} with a budget of {} bytes: its largest chunk needs {}, and twice that "
@@ -187,6 +192,7 @@ bool Stream::await(Lock& lock, std::shared_ptr<client::Operation> transfer,
   Clock::time_point since = Clock::now();
   lock.unlock();
   try {
+    const Watch::Wait uncounted(nullptr, {}, since);
     for (const auto start = since; idle && since < limit && !transfer->done() && !idle->fired();) {
       transfer->wait_until(since + std::clamp<Duration>((since - start) / 16, 20us, 1ms));
       since = Clock::now();
@@ -195,7 +201,11 @@ bool Stream::await(Lock& lock, std::shared_ptr<client::Operation> transfer,
     lock.lock();
     throw;
   }
-  const bool is_done = transfer->wait_until(limit);
+  bool is_done = transfer->done();
+  if (!is_done && since < limit) {
+    const Watch::Wait wait = watch_->wait(since);
+    is_done = transfer->wait_until(limit);
+  }
   const Duration waited = Clock::now() - since;
   lock.lock();
   stats_.waited += waited;

@@ -7,6 +7,7 @@
 #include "client/region.hpp"
 #include "farspan/stream.hpp"
 #include "paging/frame_pool.hpp"
+#include "paging/watch.hpp"
 
 namespace farspan::paging {
 
@@ -52,6 +53,7 @@ class Stream {
   };
 
   [[nodiscard]] Range range_at(std::uint64_t index) const;
+  [[nodiscard]] std::uint64_t largest_chunk() const;
   [[nodiscard]] std::uint64_t frame_bytes() const;
   [[nodiscard]] bool overlaps_live(Range range) const;
   bool await_next(Lock& lock, Clock::time_point limit);
@@ -71,6 +73,7 @@ class Stream {
   device::Backend& backend_;
   const std::uint64_t region_size_;
   std::uint64_t count_ = 0;
+  std::optional<Watch> watch_;
   std::atomic<std::size_t> flying_chunks_{0};
   std::atomic<std::uint64_t> flying_bytes_{0};
 

@@ -17,6 +17,45 @@ constexpr Duration kDevicePoll = 50us;
 constexpr Duration kFirstRetryPause = 4ms;
 constexpr unsigned kMostDoublings = 5;
 
+template <trace::Meter::Kind kKind>
+void count_batch(Completion& ending) {
+  using trace::Meter;
+  using Status = KeyResult::Status;
+  const auto& batch = static_cast<const Batch&>(ending);
+  const auto& results = batch.results();
+  const auto count_of = [&](Status status) {
+    return static_cast<std::size_t>(
+        std::count_if(results.begin(), results.end(),
+                      [&](const KeyResult& key) { return key.status == status; }));
+  };
+  constexpr Status kMoved = kKind == Meter::Kind::put ? Status::stored : Status::hit;
+  std::uint64_t bytes = batch.bytes();
+  if (bytes != 0 && count_of(kMoved) != results.size()) {
+    bytes = 0;
+    for (std::size_t item = 0; item < results.size(); ++item) {
+      if (results[item].status != kMoved) continue;
+      for (const Item& span : batch.task(item).spans) bytes += span.size;
+    }
+  }
+  Meter::Outcome outcome = Meter::Outcome::succeeded;
+  if (count_of(Status::failed) != 0)
+    outcome = batch.is_cancelled() ? Meter::Outcome::cancelled : Meter::Outcome::failed;
+  Meter& meter = batch.directory().pool().meter();
+  meter.count(kKind, outcome, bytes, Clock::now() - batch.started());
+  if (kKind == Meter::Kind::get) meter.count_keys(count_of(Status::hit), count_of(Status::miss));
+}
+
+/// Has the batch counted when it ends.
+trace::Meter::Kind enter_in_statistics(Batch& batch) {
+  using Kind = trace::Meter::Kind;
+  if (batch.size() == 0) return Kind::query;
+  switch (batch.task(0).kind) {
+    case Task::Kind::get: batch.call_on_ending(count_batch<Kind::get>); return Kind::get;
+    case Task::Kind::put: batch.call_on_ending(count_batch<Kind::put>); return Kind::put;
+    default: batch.call_on_ending(count_batch<Kind::query>); return Kind::query;
+  }
+}
+
 }  // namespace
 
 Call::Call(Shift& shift, Keeper& keeper, bool has_alternative)
@@ -49,6 +88,7 @@ Shift::Shift(std::shared_ptr<Batch> batch, std::size_t index, Lane& lane)
     : batch_(std::move(batch)),
       index_(index),
       lane_(lane),
+      meter_(batch_->directory().pool().meter()),
       pumper_(lane.loop(), [this] { pump(); }),
       poller_(lane.loop(), [this] { pump(); }),
       deadline_(lane.loop(), [this] {
@@ -66,8 +106,11 @@ void Shift::start() {
   const Terms& terms = batch_->terms();
   if (index_ != 0 || terms.in_background) demand_.emplace(lane_.loop());
   if (const auto limit = terms.deadline.time()) deadline_.fire_by(*limit);
+  if (index_ == 0) kind_ = enter_in_statistics(*batch_);
+  if (!terms.after) count_from_now();
   try {
     port_ = &lane_.port(terms.backend);
+    port_->trace_to(meter_.tracer());
     if (batch_->is_cancelled()) fail(ErrorCode::cancelled, "it was cancelled");
   } catch (const std::exception&) {
     halt_ = current_error();
@@ -77,6 +120,17 @@ void Shift::start() {
     if (item % batch_->shift_count() == index_) start_quest(*this, item);
   }
   pumper_.schedule();
+}
+
+void Shift::count_from_now() {
+  if (index_ == 0) {
+    batch_->count_waits(meter_, {"wait for a store", kind_ != trace::Meter::Kind::put},
+                        batch_->terms().after ? Clock::now() : batch_->started());
+  }
+  if (trace::Tracer* tracer = meter_.tracer()) {
+    tracer->transfers.gauge.enter(traced_since_.emplace(Clock::now()),
+                                  batch_->bytes() / batch_->shift_count());
+  }
 }
 
 void Shift::visit(const Task& task, Keeper& keeper, Fallback fallback,
@@ -156,6 +210,7 @@ bool Shift::may_touch_buffers() {
   if (is_queue_done_ || halt_) return true;
   try {
     is_queue_done_ = batch_->is_queue_done();
+    if (is_queue_done_ && batch_->terms().after) count_from_now();
   } catch (const std::exception&) {
     stop(current_error());
     return true;
@@ -225,6 +280,14 @@ void Shift::end() {
   demand_.reset();
   poller_.cancel();
   deadline_.cancel();
+  if (traced_since_) {
+    const trace::Span span{.verb = "store batch",
+                           .from = *traced_since_,
+                           .to = Clock::now(),
+                           .bytes = batch_->bytes() / batch_->shift_count()};
+    meter_.tracer()->transfers.gauge.leave(span.from, span.to, span.bytes, span.bytes);
+    meter_.tracer()->add(span);
+  }
   lane_.retire(std::move(keep_alive_));
   batch_->on_shift_ended();
 }

@@ -79,6 +79,8 @@ class Shift {
   };
 
   void start();
+  /// The buffers may be touched from now on.
+  void count_from_now();
   void pump();
   [[nodiscard]] bool may_touch_buffers();
   /// Returns false if it has to wait for staging.
@@ -92,6 +94,10 @@ class Shift {
   const std::size_t index_;
   Lane& lane_;
   Port* port_ = nullptr;
+  trace::Meter& meter_;
+  /// Of the whole batch. Only the first shift knows it.
+  trace::Meter::Kind kind_ = trace::Meter::Kind::query;
+  std::optional<Clock::time_point> traced_since_;
   std::shared_ptr<Shift> keep_alive_;
   std::optional<transport::Loop::Demand> demand_;
   std::optional<Error> halt_;

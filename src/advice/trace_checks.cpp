@@ -18,9 +18,6 @@ constexpr double kBusyShare = 0.75;
 /// A slow node takes this many times as long as the middle one, which has had enough requests.
 constexpr double kSlowFactor = 4;
 constexpr double kLeastRequests = 4;
-/// Either is enough in flight to keep a path busy.
-constexpr double kDeepBytes = 256_KiB;
-constexpr double kDeepCount = 32;
 
 double quotient(double part, double whole) { return whole > 1e-12 ? part / whole : 0; }
 
@@ -38,8 +35,14 @@ double mean_time(const TraceTotals& totals) { return quotient(totals.summed, tot
 double mean_depth(const TraceTotals& totals) { return quotient(totals.summed, totals.busy); }
 double mean_bytes(const TraceTotals& totals) { return quotient(totals.byte_seconds, totals.busy); }
 
-bool is_deep(const TraceTotals& totals) {
-  return mean_bytes(totals) >= kDeepBytes || mean_depth(totals) >= kDeepCount;
+/// By time, since one burst, such as loading the data, would outweigh the rest in a mean.
+bool is_deep(const TraceTotals& totals) { return totals.deep > totals.busy / 2; }
+
+std::string shallow_text(const TraceTotals& totals, std::string_view noun) {
+  return fmt::format(
+      "for {:.0f}% of the time with {} under way, they were fewer than 32 and under 256 KiB "
+      "together",
+      100 - 100 * quotient(totals.deep, totals.busy), noun);
 }
 
 /// Its requests' bytes count also if they were never answered.
@@ -181,7 +184,7 @@ class TraceJudge {
     }
     // Reads from shared memory make no requests.
     if (requests_.busy < transfers_.busy / 2) {
-      if (!is_deep(transfers_)) return starved("only " + load_text(transfers_, "transfers"));
+      if (!is_deep(transfers_)) return starved(shallow_text(transfers_, "transfers"));
       return saturated("copying from shared memory", transfers_, "transfers", "",
                        "Raise `threads` if there are idle cores, or move fewer bytes.");
     }
@@ -198,14 +201,15 @@ class TraceJudge {
                                           time_text(mean_time(requests_)),
                                           time_text(quotient(unloaded, requests_.count)));
     if (unloaded == 0) return cannot_tell("no request was answered", "Run `farspan status`.");
-    if (is_deep(requests_) && mean_depth(requests_) < 2) {
+    if (!is_deep(requests_)) return starved(shallow_text(requests_, "requests") + times);
+    if (mean_depth(requests_) < 2) {
       return cannot_tell(
           "its requests were large and came one at a time, which a full link and a "
           "distant node slow down alike",
           "Keep several transfers under way, as a stream does, and trace it again.");
     }
-    if (!is_deep(requests_) || !queues)
-      return starved("only " + load_text(requests_, "requests") + times);
+    if (!queues)
+      return starved("requests did not queue: " + load_text(requests_, "requests") + times);
     saturated(
         nodes_.size() == 1 ? "the link to node " + nodes_.front().subject : "the link to the nodes",
         requests_, "requests", times,

@@ -58,6 +58,7 @@ TraceTotals totals_in(TraceFields& fields) {
           .busy = fields.seconds("busy_us"),
           .summed = fields.number("summed_us") / 1e6,
           .byte_seconds = fields.number("byte_seconds"),
+          .deep = fields.seconds("deep_us"),
           .least = fields.seconds("least_us"),
           .from = fields.seconds("from_us"),
           .to = fields.seconds("to_us"),

@@ -17,7 +17,7 @@ struct TraceTotals {
   std::string subject{};
   std::string transport{};
   double count = 0, bytes = 0;
-  double busy = 0, summed = 0, byte_seconds = 0, least = 0, from = 0, to = 0;
+  double busy = 0, summed = 0, byte_seconds = 0, deep = 0, least = 0, from = 0, to = 0;
   // Of streams, caches and mappings, whose other totals are of their waits.
   double budget = 0, unit_bytes = 0;
   double fetched_bytes = 0, refetched_bytes = 0, evicted_bytes = 0, touched_bytes = 0;

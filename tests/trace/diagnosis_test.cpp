@@ -64,8 +64,9 @@ TEST_F(Diagnosing, ThrashingShowsOnSharedMemoryWhichHasNoRequests) {
     Pool pool = connect("embedded", Transport::shm);
     const Region region = pool.create("vectors", 4_MiB);
     Cache cache = region.cache({.budget = 512_KiB, .page_bytes = 64_KiB, .prefetch = false});
-    for (std::uint64_t at = 0; at < 24_MiB || pool.statistics().waited < 200ms; at += 64_KiB)
-      std::ignore = cache.pin(at % region.size(), 1);
+    for (int lap = 0; lap < 6 || pool.statistics().waited < 200ms; ++lap) {
+      for (std::uint64_t at = 0; at < 4_MiB; at += 64_KiB) std::ignore = cache.pin(at, 1);
+    }
   }
   EXPECT_THAT(only_problem("thrashing"), HasSubstr("touched 4 MiB"));
 }
@@ -146,13 +147,12 @@ TEST_F(Diagnosing, ALinkThatIsLongButNotFullStarvesTheDevice) {
   RelayedNode node;
   {
     Pool pool = connect(node.url());
-    const Region region = pool.create("vectors", 2_MiB);
-    read_range(region, 0, kBlock);
+    const Region region = pool.create("vectors", 5_MiB);
     node.delay = 200ms;
     scan(region, {.budget = 512_KiB, .chunk_bytes = 64_KiB}, 0s);
     node.delay = 0s;
   }
-  EXPECT_THAT(only_problem("starved-device"), HasSubstr("requests and"));
+  EXPECT_THAT(only_problem("starved-device"), HasSubstr("requests did not queue"));
 }
 
 TEST_F(Diagnosing, AStreamThatKeepsAheadIsHealthy) {

@@ -208,6 +208,10 @@ TEST(Gauge, CountsOverlappingTimeOnce) {
   EXPECT_DOUBLE_EQ(totals.byte_seconds, 324);
   EXPECT_EQ(totals.least, 2s);
   EXPECT_EQ(totals.to - totals.from, 12s);
+  EXPECT_EQ(totals.deep, 0s);
+  gauge.enter(at(30), 256_KiB);
+  gauge.leave(at(30), at(34), 256_KiB, 256_KiB);
+  EXPECT_EQ(gauge.read().deep, 4s);
 }
 
 }  // namespace

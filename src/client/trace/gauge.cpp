@@ -3,6 +3,13 @@
 #include "base/units.hpp"
 
 namespace farspan::client::trace {
+namespace {
+
+/// Either is deep. The format fixes both.
+constexpr std::uint64_t kDeepBytes = 256_KiB;
+constexpr std::uint64_t kDeepCount = 32;
+
+}  // namespace
 
 /// Threads read the clock before they get the lock, so `now` may be a little behind.
 void Gauge::advance(Clock::time_point now) {
@@ -11,6 +18,7 @@ void Gauge::advance(Clock::time_point now) {
   totals_.to = now;
   if (totals_.open == 0) return;
   totals_.busy += step;
+  if (totals_.open >= kDeepCount || totals_.open_bytes >= kDeepBytes) totals_.deep += step;
   totals_.summed += step * static_cast<Duration::rep>(totals_.open);
   totals_.byte_seconds += to_seconds(step) * static_cast<double>(totals_.open_bytes);
 }

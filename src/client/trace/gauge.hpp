@@ -18,6 +18,8 @@ class Gauge {
     /// The time with any under way, and their times added up.
     Duration busy{};
     Duration summed{};
+    /// The time with enough under way to keep a path busy.
+    Duration deep{};
     /// The bytes under way, integrated over time.
     double byte_seconds = 0;
     /// The quickest that has succeeded, or zero.

@@ -22,10 +22,10 @@ std::string micros(Clock::time_point time) { return micros(time.time_since_epoch
 
 std::string fields_of(const Gauge::Totals& totals) {
   return fmt::format(R"("count":{},"bytes":{},"busy_us":{},"summed_us":{},"byte_seconds":{:.3f},)"
-                     R"("least_us":{},"from_us":{},"to_us":{})",
+                     R"("deep_us":{},"least_us":{},"from_us":{},"to_us":{})",
                      totals.count, totals.bytes, micros(totals.busy), micros(totals.summed),
-                     totals.byte_seconds, micros(totals.least), micros(totals.from),
-                     micros(totals.to));
+                     totals.byte_seconds, micros(totals.deep), micros(totals.least),
+                     micros(totals.from), micros(totals.to));
 }
 
 }  // namespace

@@ -25,6 +25,8 @@ std::vector<Member> list_members(Catalog& catalog) {
 
 }  // namespace
 
+std::string key::awaited(std::uint64_t node) { return "awaited/" + id(node); }
+
 Roster::Roster(Catalog& catalog) : Roster(list_members(catalog)) {}
 
 Roster::Roster(std::vector<Member> members) : members_(std::move(members)) {
@@ -78,7 +80,7 @@ void enlist(Catalog& catalog, const protocol::NodeRecord& record, Duration timeo
 
 void leave(Catalog& catalog, std::uint64_t node) {
   Transaction farewell{.puts = {{key::kMembers, ""}},
-                       .erases = {key::node(node), key::alive(node)}};
+                       .erases = {key::node(node), key::alive(node), key::awaited(node)}};
   // One that is only silent must come back drained.
   const auto mark = catalog.get(key::draining(node));
   if (mark) farewell.puts.push_back({mark->key, mark->value, kDrainMemory / 1ms});

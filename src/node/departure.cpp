@@ -36,19 +36,32 @@ class Departure {
     for (const std::uint64_t region : slabs_.regions()) {
       if (auto record = ledger_.find(region)) records.push_back(std::move(*record));
     }
-    roster_.emplace(ledger_.catalog());
+    roster_ = control::Roster(ledger_.catalog());
     records_ = std::move(records);
+  }
+
+  /// Their clients send keys here, whether or not this node has any, until they hear that it
+  /// leaves.
+  bool may_be_asked_for_keys() {
+    try {
+      return has_time() && !ledger_.catalog().list(key::kStores).empty();
+    } catch (const Error&) {
+      return false;  // They could not hear of it.
+    }
   }
 
   void move_away() {
     if (!has_time()) return;
     ledger_.catalog().commit(
         {.puts = {{key::draining(self_), key::kLeaving}, {key::kMembers, ""}}});
+    const Clock::time_point heard_at =
+        Clock::now() + (may_be_asked_for_keys() ? Heartbeat::kNoticeTime : Duration{});
     while (true) {
       const Clock::time_point start = Clock::now();
       look();
       const Duration took = Clock::now() - start;
-      const bool has_more = is_part_of_a_creation() || has_values_to_hand_over() ||
+      const bool has_keys = !stores_.is_empty() || Clock::now() < heard_at;
+      const bool has_more = is_part_of_a_creation() || (has_keys && has_heirs()) ||
                             foresee_drain(records_, *roster_, self_).movable_bytes != 0;
       if (!has_more || !wait(kPoll + took)) return;
     }
@@ -137,12 +150,11 @@ class Departure {
     return false;
   }
 
-  [[nodiscard]] bool has_values_to_hand_over() const {
+  [[nodiscard]] bool has_heirs() const {
     const auto& members = roster_->members();
-    return !stores_.is_empty() &&
-           std::any_of(members.begin(), members.end(), [](const control::Member& member) {
-             return member.up && !member.is_draining;
-           });
+    return std::any_of(members.begin(), members.end(), [](const control::Member& member) {
+      return member.up && !member.is_draining;
+    });
   }
 
   bool has_time() {
@@ -175,8 +187,9 @@ std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreHal
                             const control::Ledger& ledger, CatalogFate fate, Duration timeout,
                             const std::function<bool()>& is_cut_short) {
   slabs.stop_reserving();
-  if (slabs.used() == 0 && stores.is_empty() && fate == CatalogFate::stays) return {};
   Departure departure(self, slabs, stores, ledger, timeout, is_cut_short);
+  const bool is_empty = slabs.used() == 0 && stores.is_empty();
+  if (is_empty && fate == CatalogFate::stays && !departure.may_be_asked_for_keys()) return {};
   departure.persist([&] {
     if (fate != CatalogFate::ends) departure.move_away();
     departure.look();

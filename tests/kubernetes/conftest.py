@@ -1,8 +1,7 @@
-"""The real etcd, kube-apiserver and kube-scheduler on loopback. With no kubelet, no pod starts."""
+"""The real etcd and Kubernetes' control plane on loopback. With no kubelet, no pod starts."""
 
 import contextlib
 import json
-import socket
 import ssl
 import subprocess
 import time
@@ -10,19 +9,15 @@ import urllib.error
 import urllib.request
 
 import pytest
+from kubelet import free_port
 
 TOKEN = "test"
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 class Api:
-    def __init__(self, port, folder):
-        self.url, self.folder = f"https://127.0.0.1:{port}", folder
+    def __init__(self, port, folder, programs):
+        self.url, self.port, self.folder = f"https://127.0.0.1:{port}", port, folder
+        self.programs = programs
         context = ssl.create_default_context(cafile=folder / "server.crt")
         handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
         self._opener = urllib.request.build_opener(*handlers)
@@ -64,7 +59,7 @@ def api(request, tmp_path_factory):
         check=True,
     )
     (folder / "tokens").write_text(f"{TOKEN},admin,admin,system:masters\n")
-    server = Api(port, folder)
+    server = Api(port, folder, programs)
     config = {
         "clusters": [
             {"name": "c", "cluster": {"server": server.url, "certificate-authority": "server.crt"}}
@@ -96,11 +91,52 @@ def api(request, tmp_path_factory):
             --secure-port {port} --tls-cert-file server.crt --tls-private-key-file server.key
             --token-auth-file tokens --service-account-issuer {server.url}
             --service-account-key-file server.key --service-account-signing-key-file server.key
-            --endpoint-reconciler-type none --service-cluster-ip-range 10.77.0.0/24
+            --authorization-mode RBAC --endpoint-reconciler-type none
+            --service-cluster-ip-range 10.77.0.0/24
             --disable-admission-plugins ServiceAccount,TaintNodesByCondition""",
         )
         server.await_ready()
         start(
             programs / "kube-scheduler", "--kubeconfig config --leader-elect=false --secure-port 0"
         )
+        start(
+            programs / "kube-controller-manager",
+            """--kubeconfig config --leader-elect=false --secure-port 0 --root-ca-file server.crt
+            --controllers daemonset,root-ca-cert-publisher""",
+        )
         yield server
+
+
+@pytest.fixture
+def start():
+    """Starts a process that ends with the test."""
+    with contextlib.ExitStack() as stack:
+
+        def start_process(command, **options):
+            command = ["/usr/bin/setpriv", "--pdeathsig", "KILL", *map(str, command)]
+            process = stack.enter_context(subprocess.Popen(command, text=True, **options))
+            stack.callback(process.kill)
+            return process
+
+        yield start_process
+
+
+@pytest.fixture
+def start_etcd(start, eventually, tmp_path):
+    """An etcd for a pool's catalog. With a certificate and its key, it demands the same one."""
+
+    def start_member(cert=None, key=None):
+        url = f"{'https' if cert else 'http'}://127.0.0.1:{free_port()}"
+        flags = ["--listen-client-urls", url, "--advertise-client-urls", url]
+        flags += ["--listen-peer-urls", f"http://127.0.0.1:{free_port()}"]
+        flags += ["--heartbeat-interval", "20", "--election-timeout", "200"]
+        if cert:
+            flags += ["--cert-file", cert, "--key-file", key]
+            flags += ["--client-cert-auth", "--trusted-ca-file", cert]
+        log = tmp_path / "etcd.log"
+        with log.open("w") as output:
+            start(["etcd", *flags], cwd=tmp_path, stderr=output)
+        eventually(lambda: "ready to serve client requests" in log.read_text())
+        return url
+
+    return start_member

@@ -40,8 +40,7 @@ class Departure {
     records_ = std::move(records);
   }
 
-  /// Their clients send keys here, whether or not this node has any, until they hear that it
-  /// leaves.
+  /// Stores' clients send keys even to an empty node, until they hear that it leaves.
   bool may_be_asked_for_keys() {
     try {
       return has_time() && !ledger_.catalog().list(key::kStores).empty();

@@ -134,7 +134,9 @@ TEST_P(PagingOnTcp, RunsWithShortGapsAreFetchedAhead) {
       if (page % stride >= run) continue;
       ASSERT_EQ(peek(mapping, page * kBlock), page * kBlock / 8);
     }
-    EXPECT_LE(mapping.stats().misses, 64U) << stride;
+    // Whether a long run's first page has been asked for depends on the order in which batches land.
+    const std::uint64_t long_runs = run > 32 ? region.size() / kBlock / stride : 0;
+    EXPECT_LE(mapping.stats().misses, 64 + long_runs) << stride;
     EXPECT_LE(mapping.stats().bytes_read, region.size() * run / stride * 8 / 5) << stride;
   }
 }

@@ -13,6 +13,7 @@ void add_rm_command(Command& parent);
 void add_share_command(Command& parent);
 void add_tenant_command(Command& parent);
 void add_status_command(Command& parent);
+void add_top_command(Command& parent);
 void add_drain_command(Command& parent);
 void add_run_command(Command& parent);
 void add_topo_command(Command& parent);

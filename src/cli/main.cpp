@@ -29,6 +29,7 @@ int run(int argc, const char* const* argv) {
   add_rm_command(root);
   add_share_command(root);
   add_status_command(root);
+  add_top_command(root);
   add_drain_command(root);
   add_tenant_command(root);
   add_run_command(root);

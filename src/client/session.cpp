@@ -132,6 +132,16 @@ std::string Session::call(Type type, protocol::TenantRequest request, Deadline d
   return call_in_pool(type, std::move(request), deadline);
 }
 
+std::string Session::call(Type type, protocol::ActivityRequest request, Deadline deadline) {
+  return call_in_pool(type, request, deadline);
+}
+
+std::future<std::string> Session::ask(const protocol::NodeRef& node,
+                                      transport::Caller::Request request) {
+  const Duration left = std::clamp<Duration>(request.limit - Clock::now(), 0s, timeout_);
+  return caller_.start(transport::Endpoint::tcp(node.address, node.id, left), std::move(request));
+}
+
 std::string Session::acquire(Type type, RegionRequest& request, Deadline deadline) {
   const auto compose = [&](unsigned /*tries*/) {
     if (request.lease != 0) undo_later(std::exchange(request.lease, 0));

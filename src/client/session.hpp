@@ -6,6 +6,7 @@
 
 #include "base/system.hpp"
 #include "client/contacts.hpp"
+#include "protocol/activity.hpp"
 #include "protocol/stores.hpp"
 #include "protocol/tenants.hpp"
 
@@ -43,6 +44,10 @@ class Session {
   std::string call(protocol::Type type, protocol::DrainRequest request, Deadline deadline);
   std::string call(protocol::Type type, protocol::StoreRequest request, Deadline deadline);
   std::string call(protocol::Type type, protocol::TenantRequest request, Deadline deadline);
+  std::string call(protocol::Type type, protocol::ActivityRequest request, Deadline deadline);
+  /// To that node and no other. It may wait to look up a name, but not for the reply.
+  [[nodiscard]] std::future<std::string> ask(const protocol::NodeRef& node,
+                                             transport::Caller::Request request);
 
   /// Like `call`, for a request that takes a lease, whose token it puts in `request`. If it fails,
   /// whatever it has done or may yet do is undone in the background.

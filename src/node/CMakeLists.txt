@@ -7,7 +7,8 @@ farspan_layer(node
           store/arena.cpp store/cells.cpp store/hall.cpp store/index.cpp store/keeper.cpp store/service.cpp
           store/shelves.cpp store/shipment.cpp store/table.cpp store/table_disk.cpp
           store/table_room.cpp store/table_upkeep.cpp
-          watch/http_server.cpp watch/page_desk.cpp watch/site.cpp
+          watch/census.cpp watch/gauges.cpp watch/http_server.cpp watch/metrics.cpp
+          watch/page_desk.cpp watch/site.cpp watch/traffic.cpp
   USES farspan_control PRIVATE PkgConfig::uring)
 
 # An object of its own, which the fault test replaces.

@@ -38,6 +38,7 @@ Workers& ControlService::workers_for(Type type) {
       fail(ErrorCode::invalid_argument,
            "node {} keeps its catalog in etcd; give --etcd instead of --join", parts_.self.address);
     case Type::fence: return fences_;
+    case Type::activity: return watchers_;
     case Type::attach: return heartbeats_;
     case Type::review_tenants:
     case Type::review: return reviews_;
@@ -117,6 +118,13 @@ std::string ControlService::answer(Type type, const std::string& payload,
           [&] { return "node " + parts_.self.address; },
           [&] { return obey(type, protocol::decode<protocol::SlabOrder>(payload)); });
     case Type::review_tenants: parts_.tenancy.review(); return {};
+    case Type::activity: {
+      protocol::ActivityReply reply;
+      if (admit<protocol::ActivityRequest>(payload).wants_members)
+        reply.members = parts_.heartbeat.members();
+      reply.own = parts_.gauges.read(caller);
+      return encode(reply);
+    }
     case Type::tenant: return answer_administrator(admit<protocol::TenantRequest>(payload));
     case Type::drain:
       return encode(control::drain(parts_.ledger, admit<protocol::DrainRequest>(payload)));

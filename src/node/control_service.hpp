@@ -2,6 +2,7 @@
 
 #include "control/coordinator.hpp"
 #include "node/upkeep.hpp"
+#include "node/watch/gauges.hpp"
 #include "node/workers.hpp"
 #include "transport/connection.hpp"
 
@@ -45,6 +46,7 @@ class ControlService {
     Heartbeat& heartbeat;
     Upkeep& upkeep;
     Tenancy& tenancy;
+    const Gauges& gauges;
     /// Null if the pool has none.
     const protocol::Secret* secret = nullptr;
   };
@@ -76,6 +78,7 @@ class ControlService {
   // A request waits only for requests of the groups above its own, so none can starve the one that
   // it needs. Heartbeats and reviews are apart so that they never queue behind reservations.
   Workers fences_{"farspan-fence", 4};
+  Workers watchers_{"farspan-gauges", 2};
   Workers prompt_{"farspan-catalog", 2};
   Workers heartbeats_{"farspan-attach", 8};
   Workers reviews_{"farspan-review", 4};

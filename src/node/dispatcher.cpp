@@ -58,6 +58,8 @@ Dispatcher::Dispatcher(const Parts& parts, bool has_secret)
       rdma_(parts.rdma),
       stores_(parts.stores),
       tenancy_(parts.tenancy),
+      traffic_(parts.traffic),
+      has_secret_(has_secret),
       pass_(has_secret ? nullptr : tenancy_.admit({protocol::Role::node})),
       attachment_(control_.make_attachment()) {}
 
@@ -90,6 +92,12 @@ void Dispatcher::on_request(transport::Connection& connection, const protocol::H
   }
 }
 
+/// What is known to come from another node is repair's, and goes under a name that no tenant has.
+Tally& Dispatcher::find_tally(const transport::Connection& connection) {
+  tally_ = &traffic_.tally(has_secret_ && is_node() ? "" : pass_->tenant().name, connection.loop());
+  return *tally_;
+}
+
 void Dispatcher::check_access(const Slab* slab, bool writes) const {
   if (slab == nullptr) fail_gone();
   if (is_node()) return;
@@ -103,7 +111,13 @@ void Dispatcher::serve_values(transport::Connection& connection, const protocol:
     return service_for(tenancy_.with_id(request.slab)).on_request(connection, request, payload);
   if (!is_node()) connection.pace(pass_->tenant());
   if (!own_stores_) own_stores_.emplace(service_for(pass_->tenant()));
+  if (request.type == Type::value_ask) return own_stores_->on_request(connection, request, payload);
+  Tally& own = tally(connection);
+  const Clock::time_point started = own.start();
   own_stores_->on_request(connection, request, payload);
+  own.finish(started);
+  if (request.type == Type::value_get) return own.count(Tally::Kind::get, 0);
+  own.count(Tally::Kind::put, protocol::parse_request(payload).bytes);
 }
 
 void Dispatcher::give_credit(transport::Connection& connection, const protocol::Header& request) {
@@ -135,9 +149,18 @@ void Dispatcher::serve_blocks(transport::Connection& connection, const protocol:
     const std::string grant = encode(protocol::SlabGrant{slab_->capacity()});
     connection.reply_with_descriptor(slab_->is_spilled() ? as_spilled(request) : request,
                                      transport::bytes_of(grant), {slab_, slab_->fd()});
-  } else if (!serve_from_ram(connection, request, payload)) {
-    serve_from_disk(connection, request, payload);
+    return;
   }
+  Tally& own = tally(connection);
+  const Clock::time_point started = is_from_client(request) ? own.start() : Clock::time_point{};
+  if (serve_from_ram(connection, request, payload)) {
+    own.finish(started);
+  } else {
+    serve_from_disk(connection, request, payload, own, started);
+  }
+  if (is_from_client(request))
+    own.count(carries_blocks ? Tally::Kind::write : Tally::Kind::read,
+              request.blocks * codec::kBlockBytes);
 }
 
 bool Dispatcher::serve_from_ram(transport::Connection& connection, const protocol::Header& request,
@@ -180,14 +203,15 @@ bool Dispatcher::read(transport::Connection& connection, const protocol::Header&
 }
 
 void Dispatcher::serve_from_disk(transport::Connection& connection, const protocol::Header& request,
-                                 transport::Bytes payload) {
+                                 transport::Bytes payload, Tally& tally,
+                                 Clock::time_point started) {
   if (is_from_client(request)) slab_->note_demand(request.block, request.blocks);
   SpillDisk& disk = *slabs_.disk();
   const std::size_t weight = std::max(request.blocks * codec::kStoredBlockBytes, kLeastWeight);
   const auto answer = connection.defer(
       as_spilled(request), disk.is_crowded() ? transport::Connection::kMaxOwedBytes : weight);
   // These may outlive the connection, and this object with it.
-  auto task = [&scrubber = scrubber_, slab = slab_, request, send = answer.reply,
+  auto task = [&scrubber = scrubber_, slab = slab_, request, send = answer.reply, &tally, started,
                payload = std::vector(payload.begin(), payload.end())]() -> SpillDisk::Finish {
     std::string reply;
     if (request.type == Type::write) {
@@ -202,6 +226,7 @@ void Dispatcher::serve_from_disk(transport::Connection& connection, const protoc
       if (!is_intact && request.type != Type::survey)
         scrubber.report(request.slab, *slab, request.block);
     }
+    tally.finish(started);
     return [send, reply = std::move(reply)]() mutable { send(std::move(reply)); };
   };
   disk.submit(weight, std::move(task), [&name = name_, refuse = answer.refuse](const Error& error) {

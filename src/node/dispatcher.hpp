@@ -20,6 +20,7 @@ class Dispatcher final : public transport::Handler {
     RdmaService& rdma;
     StoreHall& stores;
     Tenancy& tenancy;
+    TrafficBook& traffic;
   };
 
   /// Unless there is a secret, its caller may do all that a node may.
@@ -43,14 +44,19 @@ class Dispatcher final : public transport::Handler {
   bool serve_from_ram(transport::Connection& connection, const protocol::Header& request,
                       transport::Bytes payload);
   bool read(transport::Connection& connection, const protocol::Header& request);
+  /// `tally` and `started` are for Tally::finish.
   void serve_from_disk(transport::Connection& connection, const protocol::Header& request,
-                       transport::Bytes payload);
+                       transport::Bytes payload, Tally& tally, Clock::time_point started);
   void serve_rdma(transport::Connection& connection, const protocol::Header& request,
                   transport::Bytes payload);
   void note_heat(transport::Bytes payload);
   void serve_values(transport::Connection& connection, const protocol::Header& request,
                     transport::Bytes payload);
   void give_credit(transport::Connection& connection, const protocol::Header& request);
+  [[nodiscard]] Tally& tally(const transport::Connection& connection) {
+    return tally_ != nullptr ? *tally_ : find_tally(connection);
+  }
+  Tally& find_tally(const transport::Connection& connection);
   [[nodiscard]] bool is_node() const { return pass_->identity().role == protocol::Role::node; }
   /// Throws as if there were no such slab, unless the caller may read it, or if it `writes`, owns
   /// it.
@@ -66,8 +72,11 @@ class Dispatcher final : public transport::Handler {
   RdmaService& rdma_;
   StoreHall& stores_;
   Tenancy& tenancy_;
+  TrafficBook& traffic_;
+  const bool has_secret_;
   /// Null until the caller has been admitted.
   std::unique_ptr<Pass> pass_;
+  Tally* tally_ = nullptr;
   std::optional<StoreService> own_stores_;
   std::array<std::optional<CreditDesk>, 2> desks_;  // For reads, then for writes.
   std::optional<RdmaService::Caller> rdma_caller_;

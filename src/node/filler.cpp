@@ -42,6 +42,11 @@ void Filler::add(std::uint64_t region, std::uint64_t slab, std::uint32_t priorit
   routine_.wake();
 }
 
+std::size_t Filler::waiting() const {
+  const std::lock_guard lock(mutex_);
+  return orders_.size();
+}
+
 Duration Filler::round() {
   Task* next = nullptr;
   std::pair<std::uint32_t, bool> best;
@@ -182,6 +187,7 @@ bool Filler::copy_on(Task& task, const Target& target, Slab& slab, Sources& sour
     if (!sources.collect(batch)) return false;
     if (!install(batch, target, slab)) task.lacking.push_back(task.next_group);
     ++task.next_group;
+    filled_bytes_ += batch.blocks() * codec::kBlockBytes;
     task.advanced = Clock::now();
     const Clock::time_point next =
         is_hurried ? Clock::time_point{} : throttle_.spend(batch.blocks() * codec::kBlockBytes);

@@ -23,6 +23,9 @@ class Filler {
   [[nodiscard]] control::Routine& routine() { return routine_; }
 
   void add(std::uint64_t region, std::uint64_t slab, std::uint32_t priority);
+  /// Slabs that have been added and are not finished.
+  [[nodiscard]] std::size_t waiting() const;
+  [[nodiscard]] std::uint64_t filled_bytes() const { return filled_bytes_; }
 
  private:
   using Record = protocol::RegionRecord;
@@ -65,12 +68,13 @@ class Filler {
   const control::Ledger& ledger_;
   control::Fleet& bulk_;
   Heartbeat& heartbeat_;
+  std::atomic<std::uint64_t> filled_bytes_{0};
   // On its thread only.
   control::Throttle throttle_;
   std::map<std::uint64_t, Task> tasks_;
   std::optional<Batches> batches_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   /// The region and priority of each slab to fill. Guarded by `mutex_`.
   std::map<std::uint64_t, std::pair<std::uint64_t, std::uint32_t>> orders_;
 

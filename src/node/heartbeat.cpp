@@ -105,6 +105,7 @@ void Heartbeat::check_in() {
 void Heartbeat::look_around() {
   const auto layouts = catalog_.get(key::kLayouts);
   std::optional<std::vector<protocol::NodeRef>> others;
+  std::vector<protocol::Sighting> members;
   const std::uint64_t revision = catalog_.get(key::kMembers).value_or(control::Entry()).revision;
   News fresh = news();
   if (Clock::now() >= next_listing_ || revision != listed_revision_) {
@@ -114,6 +115,7 @@ void Heartbeat::look_around() {
     fresh = {control::digest_members(roster) + revision, self != nullptr && self->is_draining};
     others.emplace();
     for (const control::Member& member : roster.members()) {
+      members.push_back({member.record.node, member.up});
       if (member.up && member.record.node.id != id_) others->push_back(member.record.node);
     }
     std::shuffle(others->begin(), others->end(), std::mt19937_64(id_));
@@ -126,7 +128,9 @@ void Heartbeat::look_around() {
   reached_at_ = Clock::now();
   layouts_ = layouts ? layouts->revision : 0;
   news_ = fresh;
-  if (others) others_ = std::move(*others);
+  if (!others) return;
+  others_ = std::move(*others);
+  members_ = std::move(members);
 }
 
 Heartbeat::News Heartbeat::news() const {
@@ -134,9 +138,19 @@ Heartbeat::News Heartbeat::news() const {
   return news_;
 }
 
-void Heartbeat::tell(protocol::RegionReply& reply, bool with_others) const {
+bool Heartbeat::reaches_catalog() const {
   const std::lock_guard lock(news_mutex_);
-  reply.reaches_catalog = Clock::now() - reached_at_ < period() + 1s;
+  return Clock::now() - reached_at_ < period() + 1s;
+}
+
+std::vector<protocol::Sighting> Heartbeat::members() const {
+  const std::lock_guard lock(news_mutex_);
+  return members_;
+}
+
+void Heartbeat::tell(protocol::RegionReply& reply, bool with_others) const {
+  reply.reaches_catalog = reaches_catalog();
+  const std::lock_guard lock(news_mutex_);
   reply.layouts = layouts_;
   reply.members = news_.members;
   if (with_others) reply.others = others_;

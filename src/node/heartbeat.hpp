@@ -3,6 +3,7 @@
 #include "control/membership.hpp"
 #include "control/routine.hpp"
 #include "node/store/hall.hpp"
+#include "protocol/activity.hpp"
 
 namespace farspan::node {
 
@@ -36,6 +37,7 @@ class Heartbeat {
   /// The same, unless the catalog is away.
   void try_report();
   void set_pressure(bool is_under_pressure) { is_under_pressure_ = is_under_pressure; }
+  [[nodiscard]] bool is_under_pressure() const { return is_under_pressure_; }
 
   /// Fills in what any reply to a client says about the pool.
   void tell(protocol::RegionReply& reply, bool with_others) const;
@@ -47,6 +49,9 @@ class Heartbeat {
     bool is_draining = false;
   };
   [[nodiscard]] News news() const;
+  [[nodiscard]] bool reaches_catalog() const;
+  /// This node too.
+  [[nodiscard]] std::vector<protocol::Sighting> members() const;
 
  private:
   [[nodiscard]] Duration period() const { return std::min<Duration>(timeout_ / 4, 1s); }
@@ -77,6 +82,7 @@ class Heartbeat {
   std::uint64_t layouts_ = 0;
   News news_;
   std::vector<protocol::NodeRef> others_;
+  std::vector<protocol::Sighting> members_;
 
   control::Routine routine_{"farspan-report", "report to the pool"};
   /// Does nothing else, so that a catalog that is slow to read or write costs no node its place.

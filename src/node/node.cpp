@@ -81,7 +81,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
                    disk_ ? &*disk_ : nullptr});
   tenancy_.emplace(*catalog_, pool_, *settings.memory);
   stores_.emplace(slabs_, settings.system_root, headroom_of(settings));
-  rdma_.start(slabs_, settings, bandwidth != 0);
+  rdma_.start(slabs_, traffic_, settings, bandwidth != 0);
   assemble(settings, host);
   server_.emplace(
       transport::Server::Options{{self_.id, self_.address, secret(), settings.tls_data == true},
@@ -92,12 +92,13 @@ Node::Node(const NodeSettings& settings, Reach reach)
       std::move(listeners), [this] {
         return std::make_unique<Dispatcher>(
             Dispatcher::Parts{self_.address, slabs_, *scrubber_, *control_, rdma_, *stores_,
-                              *tenancy_},
+                              *tenancy_, traffic_},
             secret_.has_value());
       });
   try {
     with_context(context, [this] { start(); });
-    if (site_listener) site_.emplace(std::move(site_listener), self_.id, *ledger_);
+    if (site_listener)
+      site_.emplace(std::move(site_listener), Site::Parts{self_.id, *ledger_, *gauges_, *server_});
   } catch (const Error&) {
     shut_down();
     throw;
@@ -165,9 +166,10 @@ void Node::assemble(const NodeSettings& settings, const std::optional<NodeRef>& 
   }
   protocol::NodeRecord record = introduce(settings, self_);
   record.secret = secret_ ? secret_->fingerprint() : 0;
-  heartbeat_.emplace(std::move(record), slabs_, *stores_, *catalog_, *settings.node_timeout,
-                     *settings.ramp);
+  heartbeat_.emplace(record, slabs_, *stores_, *catalog_, *settings.node_timeout, *settings.ramp);
   filler_.emplace(slabs_, *ledger_, bulk_, *heartbeat_, *settings.repair_rate);
+  gauges_.emplace(std::move(record),
+                  Gauges::Parts{slabs_, *stores_, *tenancy_, *heartbeat_, *filler_, traffic_});
   upkeep_.emplace(self_.id, slabs_, *ledger_, *sessions_, *filler_);
   scrubber_.emplace(slabs_, *mender_, *settings.scrub_rate);
   const std::uint64_t headroom = headroom_of(settings);
@@ -177,7 +179,7 @@ void Node::assemble(const NodeSettings& settings, const std::optional<NodeRef>& 
                    headroom);
   control_.emplace(ControlService::Parts{
       self_, pool_, settings.etcd ? NodeRef{} : host.value_or(self_), slabs_, *whole_catalog_,
-      *ledger_, *sessions_, *coordinator_, *heartbeat_, *upkeep_, *tenancy_, secret()});
+      *ledger_, *sessions_, *coordinator_, *heartbeat_, *upkeep_, *tenancy_, *gauges_, secret()});
 }
 
 void Node::start() {
@@ -207,6 +209,7 @@ void Node::shut_down() {
                        &tenancy_->routine()};
   if (warden_) routines.push_back(&warden_->routine());
   for (control::Routine* routine : routines) routine->ask_to_stop();
+  if (site_) site_->ask_to_stop();
   slabs_.stop_reserving();
   if (heartbeat_->leave() && warden_) warden_->resign();
   server_->stop();

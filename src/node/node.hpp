@@ -46,6 +46,7 @@ class Node {
   std::uint64_t pool_ = 0;
   const Duration drain_timeout_;
   CatalogFate catalog_fate_ = CatalogFate::stays;
+  TrafficBook traffic_;
   std::optional<SpillDisk> disk_;
   RdmaService rdma_;
   SlabTable slabs_;
@@ -65,6 +66,7 @@ class Node {
   std::optional<control::Warden> warden_;
   std::optional<Heartbeat> heartbeat_;
   std::optional<Filler> filler_;
+  std::optional<Gauges> gauges_;
   std::optional<Upkeep> upkeep_;
   std::optional<Scrubber> scrubber_;
   std::optional<Spiller> spiller_;

@@ -44,8 +44,10 @@ std::uint64_t RdmaService::speed() const {
   return mbit_per_s * 125'000;
 }
 
-void RdmaService::start(SlabTable& slabs, const NodeSettings& settings, bool paces) {
+void RdmaService::start(SlabTable& slabs, TrafficBook& traffic, const NodeSettings& settings,
+                        bool paces) {
   slabs_ = &slabs;
+  traffic_ = &traffic;
   paces_ = paces;
   granters_.emplace("farspan-grant", 2);
   for (unsigned i = 0; fabric_ && i < *settings.threads; ++i) threads_.emplace_back(*settings.spin);
@@ -92,8 +94,9 @@ void RdmaService::Caller::connect(const protocol::RdmaConnect& request,
       if (!thread.completions) thread.completions.emplace(thread.loop, *service.fabric_);
       Thread::Quarters& own =
           thread.quarters.try_emplace(tenant, service.fabric_->domain(tenant)).first->second;
-      const auto made = thread.sessions.try_emplace(key, *thread.completions, own.bounce,
-                                                    *service.slabs_, tenant, stores, request);
+      const auto made = thread.sessions.try_emplace(
+          key, *thread.completions, own.bounce, *service.slabs_, tenant, stores,
+          service.traffic_->tally(tenant, thread.loop), request);
       transport::rdma::QueuePair& pair = made.first->second.pair();
       const protocol::RdmaAccept accept{pair.end(), own.probe.keys().describe()};
       pair.join(request.client, [answer, accept](const Error* error) {

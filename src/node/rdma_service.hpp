@@ -49,7 +49,7 @@ class RdmaService {
   [[nodiscard]] std::uint64_t speed() const;
 
   /// With `paces`, clients are told to ask for credit.
-  void start(SlabTable& slabs, const NodeSettings& settings, bool paces);
+  void start(SlabTable& slabs, TrafficBook& traffic, const NodeSettings& settings, bool paces);
   /// For a tenant that the slab is shared with. It is answered on another thread.
   void grant_to_guest(std::shared_ptr<Slab> slab, std::string tenant,
                       transport::Connection::Deferred answer);
@@ -80,6 +80,7 @@ class RdmaService {
   std::string obstacle_;
   bool paces_ = false;
   SlabTable* slabs_ = nullptr;
+  TrafficBook* traffic_ = nullptr;
   std::optional<Workers> granters_;
   std::deque<Thread> threads_;
   std::atomic<std::uint64_t> callers_{0};

@@ -28,13 +28,14 @@ constexpr Duration kLongestStandstill = 3s;
 
 RdmaSession::RdmaSession(transport::rdma::Completions& completions, transport::rdma::Bounce& bounce,
                          SlabTable& slabs, std::string tenant, const StoreService& stores,
-                         const protocol::RdmaConnect& request)
+                         Tally& tally, const protocol::RdmaConnect& request)
     : loop_(completions.loop()),
       tenant_(std::move(tenant)),
       domain_(completions.fabric().domain(tenant_)),
       bounce_(bounce),
       slabs_(slabs),
       stores_(stores),
+      tally_(tally),
       nic_(1U << request.nic),
       first_rooms_(std::in_place, domain_, kRdmaCredits * kRdmaReplyBytes + kRdmaRequestBytes,
                    nic_),
@@ -72,6 +73,7 @@ void RdmaSession::on_message(std::size_t slot, std::size_t bytes) {
     }
     Write& write = writes_.emplace_back();
     write.slot = slot;
+    write.started = tally_.start();
     parse(write, bytes);
   } catch (const std::exception& error) {
     log::warning("closing a queue pair: {}", error.what());
@@ -107,6 +109,7 @@ void RdmaSession::on_lull() {
         ++write;
         continue;
       }
+      count(*write);
       reply(*write, nullptr);
     } catch (const std::exception&) {
       const Error error = current_error();
@@ -246,6 +249,13 @@ void RdmaSession::read_source(Write& write, QueuePair::Place target, std::size_t
   pair_->read(target, {write.source.address, write.source.key}, bytes, 0, write.source.stride);
   pair_->signal();
   write.last_work = pair_->added();
+}
+
+void RdmaSession::count(const Write& write) {
+  tally_.finish(write.started);
+  if (write.facts)
+    return tally_.count(Tally::Kind::put, protocol::parse_request(write.payload).bytes);
+  tally_.count(Tally::Kind::write, write.header.blocks * codec::kBlockBytes);
 }
 
 /// An entry of the ring is free again in time, because the client must have had its reply before it

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "node/store/service.hpp"
+#include "node/watch/traffic.hpp"
 #include "transport/byte_queue.hpp"
 #include "transport/rdma/queue_pair.hpp"
 
@@ -14,9 +15,9 @@ namespace farspan::node {
 /// are made on its loop.
 class RdmaSession final : transport::rdma::QueuePair::Owner {
  public:
-  /// `bounce` and `stores` are the tenant's.
+  /// `bounce`, `stores` and `tally` are the tenant's.
   RdmaSession(transport::rdma::Completions& completions, transport::rdma::Bounce& bounce,
-              SlabTable& slabs, std::string tenant, const StoreService& stores,
+              SlabTable& slabs, std::string tenant, const StoreService& stores, Tally& tally,
               const protocol::RdmaConnect& request);
   ~RdmaSession() { close(); }
 
@@ -25,6 +26,8 @@ class RdmaSession final : transport::rdma::QueuePair::Owner {
  private:
   struct Write {
     std::size_t slot = 0;
+    /// From Tally::start.
+    Clock::time_point started;
     protocol::Header header;
     /// Trailers, and for a `write` the blocks.
     transport::Bytes payload;
@@ -52,6 +55,7 @@ class RdmaSession final : transport::rdma::QueuePair::Owner {
   [[nodiscard]] transport::rdma::QueuePair::Place take_buffer(Write& write, std::size_t bytes);
   void hand_to_disk(Write& write, const std::byte* in);
   [[nodiscard]] std::size_t bytes_for_disk() const;
+  void count(const Write& write);
   void reply(const Write& write, const Error* error);
   void watch();
 
@@ -67,6 +71,7 @@ class RdmaSession final : transport::rdma::QueuePair::Owner {
   transport::rdma::Bounce& bounce_;
   SlabTable& slabs_;
   StoreService stores_;
+  Tally& tally_;
   const transport::rdma::NicSet nic_;
   /// A ring of replies and the first slot, then the other slots.
   std::optional<transport::rdma::Pinned> first_rooms_;

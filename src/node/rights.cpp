@@ -44,6 +44,7 @@ Need need_of(Type type) {
     case Type::revise:
     case Type::store_open:
     case Type::store_remove:
+    case Type::activity:
     case Type::share: return {Role::tenant, true};
     case Type::drain:
     case Type::undrain:

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
+#include "protocol/activity.hpp"
 #include "protocol/rdma.hpp"
 #include "protocol/stores.hpp"
 #include "protocol/tenants.hpp"
@@ -82,6 +83,40 @@ void visit_fields(PoolStatus& status, auto& field) {
   field("regions", status.regions);
   field("stores", status.stores);
   field("tenants", status.tenants);
+}
+
+void visit_fields(Traffic::Count& count, auto& field) {
+  field("requests", count.requests);
+  field("bytes", count.bytes);
+}
+
+void visit_fields(Traffic& traffic, auto& field) {
+  field("reads", traffic.reads);
+  field("writes", traffic.writes);
+  field("gets", traffic.gets);
+  field("puts", traffic.puts);
+  field("latencies", traffic.latencies);
+  field("latency_ns", traffic.latency_ns);
+}
+
+void visit_fields(TenantActivity& tenant, auto& field) {
+  field("name", tenant.name);
+  field("traffic", tenant.traffic);
+  field("connections", tenant.connections);
+  field("store_bytes", tenant.store_bytes);
+  field("store_keys", tenant.store_keys);
+}
+
+void visit_fields(NodeActivity& node, auto& field) {
+  field("info", node.info);
+  field("id", node.id);
+  field("uptime_us", node.uptime_us);
+  field("reaches_catalog", node.reaches_catalog);
+  field("traffic", node.traffic);
+  field("connections", node.connections);
+  field("repair_bytes", node.repair_bytes);
+  field("repair_slabs_waiting", node.repair_slabs_waiting);
+  field("tenants", node.tenants);
 }
 
 template <class T>
@@ -191,6 +226,8 @@ Message decode(std::string_view text) {
   template std::string encode(const Message&); \
   template Message decode(std::string_view)
 
+FARSPAN_ENCODABLE(ActivityReply);
+FARSPAN_ENCODABLE(ActivityRequest);
 FARSPAN_ENCODABLE(CatalogLocation);
 FARSPAN_ENCODABLE(CatalogReply);
 FARSPAN_ENCODABLE(CatalogRequest);

@@ -57,7 +57,8 @@ enum class Type : std::uint8_t {
   store_open = 44,    ///< A StoreRequest, answered by a StoreReply.
   store_remove = 45,  ///< A StoreRequest.
   share = 46,
-  tenant = 47,  ///< A TenantRequest, answered by a TenantReply.
+  tenant = 47,    ///< A TenantRequest, answered by a TenantReply.
+  activity = 48,  ///< An ActivityRequest, answered by an ActivityReply about that node alone.
 
   // Between nodes: a SlabOrder.
   reserve = 64,

@@ -1,8 +1,8 @@
 #include "node/watch/site.hpp"
 
 #include "base/fail.hpp"
-#include "base/text.hpp"
 #include "node/readiness.hpp"
+#include "node/watch/metrics.hpp"
 #include "transport/socket.hpp"
 
 namespace farspan::node {
@@ -21,31 +21,56 @@ Descriptor listen_for_site(const std::string& address) {
   }
 }
 
-Site::Site(Descriptor listener, std::uint64_t self, const control::Ledger& ledger)
+Site::Site(Descriptor listener, const Parts& parts)
     : address_(transport::bound_address(listener.get()).numeric().text()),
-      self_(self),
-      ledger_(ledger) {
-  server_.emplace(
-      std::move(listener),
-      [this](std::string_view path, HttpServer::Respond respond) {
-        route(path, std::move(respond));
-      },
-      [](std::string_view path) {
-        return fmt::format("the {} has not answered in {}", path == "/readyz" ? "catalog" : "node",
-                           format_duration(HttpServer::kPatience));
-      });
+      parts_(parts),
+      server_(
+          std::move(listener),
+          [this](std::string_view path, HttpServer::Respond respond) {
+            route(path, std::move(respond));
+          },
+          [](std::string_view path) {
+            return fmt::format("the {} has not answered in {}",
+                               path == "/readyz" ? "catalog" : "node",
+                               format_duration(HttpServer::kPatience));
+          }) {
+  readiness_.ask([](const auto& /*page*/) {});
+}
+
+/// The server asks the desks and they answer it, so all stop before any is destroyed.
+Site::~Site() {
+  server_.stop();
+  metrics_.routine().stop();
+  readiness_.routine().stop();
 }
 
 void Site::route(std::string_view path, HttpServer::Respond respond) {
   if (path == "/readyz") return readiness_.ask(std::move(respond));
+  if (path == "/metrics") return metrics_.ask(std::move(respond));
   respond(std::make_shared<const Page>(
       path == "/healthz" ? Page{200, "ok\n"} : Page{404, "try /metrics, /healthz or /readyz\n"}));
 }
 
 Page Site::check_readiness() {
-  const auto why = with_context([] { return "cannot reach the catalog"; },
-                                [this] { return why_not_ready(self_, ledger_); });
+  std::optional<std::string> why;
+  try {
+    why = why_not_ready(parts_.self, parts_.ledger);
+  } catch (const Error& error) {
+    why = fmt::format("cannot reach the catalog: {}", error.what());
+  }
+  was_ready_ = !why;
+  recheck_at_ = Clock::now() + 5s;
   return why ? Page{503, *why + "\n"} : Page{200, "ready\n"};
+}
+
+Page Site::scrape() {
+  if (Clock::now() >= recheck_at_.load()) readiness_.ask([](const auto& /*page*/) {});
+  Readings readings{.node = parts_.gauges.read({protocol::Role::node}),
+                    .has_spill_problem = parts_.gauges.has_spill_problem(),
+                    .refusals = parts_.server.refusals(),
+                    .pool = census_.latest()};
+  readings.is_ready = was_ready_ && readings.node.reaches_catalog && !readings.node.info.draining;
+  return {200, format_metrics(readings), kMetricsType};
 }
 
 }  // namespace farspan::node

@@ -24,6 +24,7 @@ from farspan._arguments import (
 )
 from farspan._closing import Closing
 from farspan._errors import Error, InvalidArgumentError
+from farspan._records import build
 from farspan._region import Region
 from farspan._registration import Registration
 from farspan._status import (
@@ -34,6 +35,7 @@ from farspan._status import (
     RailInfo,
     RegionInfo,
     Route,
+    Statistics,
     StoreInfo,
     TenantInfo,
     TokenInfo,
@@ -308,6 +310,10 @@ class Pool(Closing):
     def undrain(self, node: str, *, timeout: float | None = None) -> None:
         """Ends a drain: the node takes slabs again."""
         self._live.undrain(to_name(node, "a node's address"), timeout)
+
+    def statistics(self) -> Statistics:
+        """What this process's connection has done so far."""
+        return build(Statistics, self._live.statistics())
 
     def paths(self) -> builtins.list[Path]:
         """The transport chosen for each node that holds a region opened so far, and why."""

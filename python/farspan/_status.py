@@ -1,6 +1,6 @@
 """What a pool says about itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -20,9 +20,9 @@ class RegionInfo:
     #: Its slabs that are being rebuilt or moved.
     moving_slabs: int
     #: Its owner, and for the owner and the administrator, the tenants that it is shared with.
-    tenant: str
-    readers: tuple[str, ...]
-    encrypted: bool
+    tenant: str = "default"
+    readers: tuple[str, ...] = ()
+    encrypted: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,8 +57,8 @@ class StoreInfo:
     fingerprint: str
     copies: int
     label: str
-    tenant: str
-    encrypted: bool
+    tenant: str = "default"
+    encrypted: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +104,7 @@ class PoolStatus:
     #: Scratch regions too.
     regions: list[RegionInfo]
     stores: list[StoreInfo]
-    tenants: list[TenantInfo]
+    tenants: list[TenantInfo] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,3 +153,46 @@ class Path:
     bytes_written: int
     #: Empty unless RDMA has been tried.
     rails: tuple[RailInfo, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperationStats:
+    """The transfers or batches of one kind that have ended."""
+
+    #: All of them, and those among them that failed or were cancelled.
+    count: int
+    failed: int
+    cancelled: int
+    #: Of the transfers that succeeded, or the keys that were got or stored.
+    bytes: int
+    #: Seconds from start to end, of those that succeeded. Percentiles are right to within 7%.
+    mean: float
+    p50: float
+    p90: float
+    p99: float
+    longest: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statistics:
+    """Totals since `connect`. Times are seconds."""
+
+    elapsed: float
+    #: Between this process and the nodes, with copies, parity and padding to whole blocks.
+    bytes_read: int
+    bytes_written: int
+    #: Of regions. A read of up to 256 KiB straight from shared memory is only in `bytes_read`.
+    reads: OperationStats
+    writes: OperationStats
+    #: Batches of stores. Queries look for, pin or remove keys.
+    gets: OperationStats
+    puts: OperationStats
+    queries: OperationStats
+    #: The keys that gets found, and did not find.
+    hits: int
+    misses: int
+    #: How long callers waited for transfers, batches, chunks and pages, summed over threads.
+    waited: float
+    #: Where this connection's trace goes, or empty, and the events that are missing from it.
+    trace_file: str
+    trace_events_dropped: int

@@ -3,6 +3,7 @@
 
 #include "base/settings.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "bindings.hpp"
 #include "borrowed.hpp"
 
@@ -195,6 +196,38 @@ nb::dict fields(const Path& path) {
   return all;
 }
 
+nb::dict fields(const OperationStats& stats) {
+  nb::dict all;
+  all["count"] = stats.count;
+  all["failed"] = stats.failed;
+  all["cancelled"] = stats.cancelled;
+  all["bytes"] = stats.bytes;
+  all["mean"] = to_seconds(stats.mean);
+  all["p50"] = to_seconds(stats.p50);
+  all["p90"] = to_seconds(stats.p90);
+  all["p99"] = to_seconds(stats.p99);
+  all["longest"] = to_seconds(stats.longest);
+  return all;
+}
+
+nb::dict fields(const Statistics& stats) {
+  nb::dict all;
+  all["elapsed"] = to_seconds(stats.elapsed);
+  all["bytes_read"] = stats.bytes_read;
+  all["bytes_written"] = stats.bytes_written;
+  all["reads"] = fields(stats.reads);
+  all["writes"] = fields(stats.writes);
+  all["gets"] = fields(stats.gets);
+  all["puts"] = fields(stats.puts);
+  all["queries"] = fields(stats.queries);
+  all["hits"] = stats.hits;
+  all["misses"] = stats.misses;
+  all["waited"] = to_seconds(stats.waited);
+  all["trace_file"] = stats.trace_file;
+  all["trace_events_dropped"] = stats.trace_events_dropped;
+  return all;
+}
+
 template <class Record>
 nb::list fields(const std::vector<Record>& records) {
   nb::list all;
@@ -316,6 +349,7 @@ void bind_pool(nb::module_& module) {
                                deadline = deadline_in(timeout)] { pool->undrain(node, deadline); });
           })
       .def("register_buffer", &register_buffer)
+      .def("statistics", [](const Held<Pool>& self) { return fields(self.get()->statistics()); })
       .def("routes", [](const Held<Pool>& self) { return fields(self.get()->routes()); })
       .def("paths", [](const Held<Pool>& self) { return fields(self.get()->paths()); });
 

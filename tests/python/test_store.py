@@ -110,3 +110,16 @@ def test_ctrl_c_ends_the_wait_for_a_put_that_is_then_dropped(start_cluster):
             store.put_batch(["k"], [b"v"], timeout=3600).result()
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def test_statistics_count_what_a_connection_did(pool):
+    region, store = pool.create("r", "1MiB"), pool.store("kv")
+    region.write(0, bytes(8192))
+    region.read(0, 4096)
+    store.put("k", b"value")
+    assert store.get_into("k", bytearray(5))
+    assert not store.get_into("absent", bytearray(5))
+    stats = pool.statistics()
+    assert (stats.writes.count, stats.writes.bytes, stats.reads.bytes) == (1, 8192, 4096)
+    assert (stats.puts.bytes, stats.gets.count, stats.hits, stats.misses) == (5, 2, 1, 1)
+    assert 0 < stats.writes.longest < stats.elapsed

@@ -25,6 +25,8 @@ constexpr std::uint16_t kSmallBlocks = 2;
 /// They are counted in sweeps, so that a time in which this process stood still does not count.
 constexpr Duration kLongestHello = 10s;
 constexpr Duration kLongestFrame = 60s;
+/// Before its hello has been accepted, a connection is ended at this refusal.
+constexpr unsigned kMostEarlyRefusals = 4;
 
 /// Ends a connection. It is not an Error, so that handlers cannot mistake it for a refusal.
 struct Broken : std::exception {};
@@ -138,7 +140,7 @@ std::size_t Connection::receive() {
   const std::size_t got = charge(Way::in, socket_.receive({&part, 1}));
   input_.commit(got);
   // Idle and control connections keep a small buffer.
-  if (got == size) read_size_ = std::min(2 * read_size_, kMaxReadBytes);
+  if (got == size && greeted_) read_size_ = std::min(2 * read_size_, kMaxReadBytes);
   return got;
 }
 
@@ -172,7 +174,8 @@ bool Connection::handle_next() {
     handle(request, {input_.data() + sizeof request, request.payload_bytes});
   } catch (const Error& error) {
     refuse(request, error);
-    if (!greeted_ && error.code() == ErrorCode::denied) {
+    if (!greeted_ &&
+        (error.code() == ErrorCode::denied || ++early_refusals_ == kMostEarlyRefusals)) {
       flush();
       throw;
     }
@@ -215,7 +218,10 @@ void Connection::greet(const Header& request, Bytes payload) {
   if (hello.node != 0 && hello.node != identity_.node) {
     fail(ErrorCode::lost, "node {} has restarted, and a node comes back empty", identity_.name);
   }
-  const bool keeps_tls = tls != nullptr && !is_unix_ && (hello.keeps_tls || identity_.keeps_tls);
+  // A node may ask anything, so nobody must be able to take over its connection.
+  const bool keeps_tls =
+      tls != nullptr && !is_unix_ &&
+      (hello.keeps_tls || identity_.keeps_tls || tls->identity().role == protocol::Role::node);
   if (!greeted_ && tls != nullptr) {
     with_context([&] { return "node " + identity_.name; },
                  [&] { handler_->admit(tls->identity()); });

@@ -155,6 +155,7 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
   bool has_spoken_ = false;
   bool greeted_ = false;
   bool leaves_tls_ = false;
+  unsigned early_refusals_ = 0;
   /// Since it was opened, or once it has been greeted, since its last whole frame.
   unsigned stalled_sweeps_ = 0;
   std::optional<Pacer> pacer_;

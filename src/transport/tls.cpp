@@ -15,6 +15,21 @@ namespace {
        reason != nullptr ? reason : "it gives no reason");
 }
 
+/// Whether `input` starts with a whole record, which is one whole handshake message. OpenSSL would
+/// set aside up to 170 KiB on the word of its first nine bytes.
+bool has_whole_opening(const ByteQueue& input) {
+  constexpr std::size_t kRecordHeader = 5;
+  constexpr std::size_t kMessageHeader = 4;
+  constexpr std::size_t kMostOpeningBytes = 8192;
+  if (input.size() < kRecordHeader + kMessageHeader) return false;
+  const auto at = [&](std::size_t index) { return static_cast<std::size_t>(input.data()[index]); };
+  const std::size_t record = at(3) << 8U | at(4);
+  const std::size_t message = at(6) << 16U | at(7) << 8U | at(8);
+  if (record > kMostOpeningBytes || record != kMessageHeader + message)
+    fail(ErrorCode::denied, "its TLS handshake does not start like that of a Farspan client");
+  return input.size() >= kRecordHeader + record;
+}
+
 }  // namespace
 
 struct Tls::Callbacks {
@@ -123,10 +138,7 @@ Tls::Tls(const protocol::Credential& own) : credential_(own), has_credential_(tr
   shake_hands();
 }
 
-Tls::Tls(const protocol::Secret& secret) : secret_(&secret) {
-  start();
-  SSL_set_accept_state(ssl_.get());
-}
+Tls::Tls(const protocol::Secret& secret) : secret_(&secret) {}
 
 Tls::~Tls() { OPENSSL_cleanse(credential_.key.data(), credential_.key.size()); }
 
@@ -140,6 +152,12 @@ void Tls::start() {
 }
 
 bool Tls::shake_hands() {
+  // So late, because a session takes more memory than a stranger should.
+  if (!ssl_) {
+    if (!has_whole_opening(input)) return false;
+    start();
+    SSL_set_accept_state(ssl_.get());
+  }
   ERR_clear_error();
   const int result = SSL_do_handshake(ssl_.get());
   if (result != 1 && SSL_get_error(ssl_.get(), result) == SSL_ERROR_WANT_READ) return false;

@@ -36,7 +36,7 @@ def passes(build, program, names="*", seconds=600):
     doubles = [f"LD_LIBRARY_PATH={build}/cuda_double", "FARSPAN_REQUIRE_GPU=1"]
     doubles.append(f"LD_PRELOAD={build}/nic_double/libfarspan_nic_double.so")
     command = [build / "bin" / program, f"--gtest_filter={names}"]
-    has_gpu = program not in ("pool_test", "paging_test", "store_test")
+    has_gpu = program in ("rdma_test", "nic_double_test", "gpu_test")
     said = in_guest("env", *(doubles if has_gpu else []), *command, seconds=seconds)
     assert "SKIPPED" not in said
     return int(re.search(r"PASSED +\] (\d+) test", said)[1])
@@ -63,6 +63,14 @@ def test_caches_and_mappings(build):
 
 def test_stores(build):
     assert passes(build, "store_test", "*/rdma") == 10
+
+
+def test_tenants(build):
+    assert passes(build, "tenancy_test", "*/rdma") >= 7
+
+
+def test_encryption(build):
+    assert passes(build, "encryption_test", "*/rdma") > 0
 
 
 def test_transfers_streams_and_caches_on_a_gpu(build):

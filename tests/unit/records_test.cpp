@@ -9,15 +9,22 @@ namespace {
 const std::string kStored =
     R"({"damage":[{"group":1,"place":0}],"epoch":2,"extents":[{"blocks":32,"columns":1,)"
     R"("first_piece":0,"slabs":[{"column":0,"id":18446744073709551615,"node":{"address":"a:1",)"
-    R"("id":5},"piece":2,"priority":1,"state":2}],"unit":512}],"id":9,"label":"fast","lease":0,)"
-    R"("name":"r","pending":[],"redundancy":"2+1","reopened":true,"shunned":[7],"size":10000,)"
-    R"("spans_domains":true,"step":0,"unsettled":2,"version":1,"writer":0,"writer_is_idle":false})";
+    R"("id":5},"piece":2,"priority":1,"state":2}],"unit":512}],"id":9,"key_check":"","label":"fast",)"
+    R"("lease":0,"name":"r","pending":[],"redundancy":"2+1","reopened":true,"sharing":{"count":3,)"
+    R"("readers":["bob"]},"shunned":[7],"size":10000,"spans_domains":true,"step":0,"tenant":"ann",)"
+    R"("unsettled":2,"version":1,"writer":0,"writer_is_idle":false})";
 
 TEST(Records, KeepTheirStoredFormAndSkipWhatTheyDoNotKnow) {
   const auto record = decode<RegionRecord>(R"({"later":[1],)" + kStored.substr(1));
   EXPECT_EQ(encode(record), kStored);
   check_layout(record);
   EXPECT_ERROR(unsupported, "version 2", decode<RegionRecord>(R"({"version":2,"size":[]})"));
+}
+
+TEST(Records, ARegionOfAnEarlierReleaseIsTheDefaultTenantsAlone) {
+  const auto record = decode<RegionRecord>(R"({"version":1,"name":"r"})");
+  EXPECT_EQ(record.tenant, kDefaultTenant);
+  EXPECT_TRUE(record.sharing.readers.empty());
 }
 
 TEST(Records, ANodeOfAnEarlierReleaseLendsOnlyRam) {

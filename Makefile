@@ -21,7 +21,7 @@ BUILD := cmake --build
 variant = mkdir -p build-$(1) && flock build-$(1) sh -c '$(CONFIGURE) $(1) $(2) && $(BUILD) build-$(1) $(3)'
 BUILD_ASAN := $(call variant,asan)
 BUILD_TSAN := $(call variant,tsan)
-BUILD_FUZZ := $(call variant,fuzz,-DFARSPAN_WERROR=OFF,--target fuzz-readers)
+BUILD_FUZZ := $(call variant,fuzz,-DFARSPAN_WERROR=OFF,--target fuzzers)
 RUN_TESTS := scripts/run-tests $(if $(STRICT),--may-skip gpu)
 PYTEST := -m pytest --quiet $(if $(STRICT),--may-skip gpu)
 TORCH := build/venv/torch/bin/python
@@ -40,7 +40,7 @@ export PIP_ROOT_USER_ACTION := ignore
         format bench gpu-bundle install clean help configure everything peers python wheel \
         test-cpp test-python test-torch test-wheel bench-torch test-faults bench-reliability \
         test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run variants test-nbdkit \
-        test-store-faults test-serving bench-store bench-prefix
+        test-store-faults test-serving bench-store bench-prefix bench-sharing
 
 build: configure ## Build build/bin/farspan and the library, and nbdkit's plug-in if it can
 	$(BUILD) build --target farspan_command farspan farspan_nbdkit
@@ -80,14 +80,10 @@ test-tsan: ##   most tests under the thread sanitizer (ARGS="-R ." for all)
 	$(BUILD_TSAN)
 	$(FIXED_ADDRESSES) $(RUN_TESTS) build-tsan $(or $(ARGS),-E '$(SLOW_UNDER_TSAN)')
 
-test-fuzz: ##   libFuzzer on the readers of users' files (ARGS="-seed=0 -runs=-1" goes on and on)
+test-fuzz: ##   libFuzzer on users' files, the wire, the catalog and spill files (ARGS="--seconds 600")
 	@scripts/install-packages build test fuzz
 	$(BUILD_FUZZ)
-	rm -rf build-fuzz/corpus
-	PYTHONPATH=tests/support python3 -B tests/fuzz/seed.py build-fuzz/corpus
-	cd build-fuzz && $(FIXED_ADDRESSES) bin/fuzz-readers -seed=1 -runs=15000 -timeout=30 -reload=0 \
-	  $(ARGS) corpus 2>log || { tail -n 80 log; false; }
-	@tail -n 1 build-fuzz/log
+	$(FIXED_ADDRESSES) tests/fuzz/run build-fuzz $(ARGS)
 
 test-no-cuda: ##   a build with no CUDA toolkit
 	@scripts/install-packages build test
@@ -126,10 +122,11 @@ test-bench: build/venv/mooncake/ready
 test-bench: peers build/venv/torch/installed ##   a short run of the benchmarks, which judges no speed
 	@scripts/install-packages shaping
 	bench/run --build build-peers --smoke
-	$(BUILD) build-peers --target bench-reliability bench-paging bench-store-programs
+	$(BUILD) build-peers --target bench-reliability bench-paging bench-sharing bench-store-programs
 	bench/store --smoke
 	build-peers/bin/bench-reliability --smoke
 	build-peers/bin/bench-paging --smoke
+	build-peers/bin/bench-sharing --smoke
 	$(TORCH) bench/pytorch/cpu.py --smoke
 	$(TORCH) bench/pytorch/gpu.py --smoke
 	$(TORCH) bench/pytorch/prefix.py --smoke
@@ -159,6 +156,11 @@ bench-reliability: everything ## Measure redundancy, failures, repair and placem
 bench-paging: everything ## Measure mappings against streams, and the cache against Leap (ARGS=...)
 	$(BUILD) build --target bench-paging
 	build/bin/bench-paging $(ARGS)
+
+bench-sharing: everything ## Measure fair shares, a crowd of clients and the cost of security (ARGS=...)
+	@scripts/install-packages shaping
+	$(BUILD) build --target bench-sharing
+	build/bin/bench-sharing $(ARGS)
 
 bench-store: peers build/venv/mooncake/ready ## Measure a store against Mooncake and others (ARGS=...)
 	$(BUILD) build-peers --target bench-store-programs

@@ -82,6 +82,7 @@ class EveryRequest : public TenantLines {
       case Type::revise:
       case Type::share: try_region(type); return true;
       case Type::list:
+      case Type::activity:
       case Type::status: try_listing(type); return true;
       case Type::store_open:
       case Type::store_remove: try_store(type); return true;
@@ -320,7 +321,9 @@ class EveryRequest : public TenantLines {
   void try_listing(Type type) {
     const std::string request = claiming(RegionRequest{.other = "ann"});
     const std::string reply = bob->call({.type = type}, request);
-    for (const char* word : {"ann's", "\"ann\""}) {
+    std::vector words{"\"ann\""};
+    if (type != Type::activity) words.push_back("ann's");
+    for (const char* word : words) {
       EXPECT_THAT(reply, ::testing::Not(::testing::HasSubstr(word)));
       EXPECT_THAT(ann->call({.type = type}, request), ::testing::HasSubstr(word));
     }

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
+#include "transport/tls.hpp"
 
 namespace farspan::transport {
 namespace {
@@ -63,7 +64,10 @@ class Caller::Call final : public Exchange {
   std::list<Call>::iterator self_;
 };
 
-Caller::Caller(LinkOptions options) : options_(std::move(options)) {}
+Caller::Caller(LinkOptions options) : options_(std::move(options)) {
+  // OpenSSL is slow the first time, which must not pass for a node's silence, or hold up a loop.
+  if (options_.access.credential) static_cast<void>(Tls(protocol::Credential{}));
+}
 
 Caller::~Caller() { shut_down(); }
 

@@ -161,6 +161,7 @@ std::vector<std::string> seeds() {
   samples.at(2) = encode(status);
   samples.at(3) = encode(RdmaOffer{{{"nic", true, 1, {{"::1", 64}}}}});
   std::vector<std::string> all;
+  all.reserve(samples.size());
   for (char number = 0; const std::string& sample : samples)
     all.push_back(std::string{message, number++} + sample);
 

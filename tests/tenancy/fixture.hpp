@@ -16,6 +16,7 @@ class Tenants : public EveryTransport {
     return folder / name;
   }
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): these nodes have a secret.
   void start(int nodes, std::uint64_t memory_each = 64_MiB, std::vector<std::string> flags = {}) {
     flags.insert(flags.end(), {"--secret-file", secret});
     EveryTransport::start(nodes, memory_each, std::move(flags));

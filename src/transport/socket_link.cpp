@@ -37,10 +37,6 @@ std::size_t weight(const Header& header) { return header.blocks * codec::kBlockB
 
 iovec part_of(Bytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
 
-Error refusal(const Header& header, Bytes message) {
-  return {static_cast<ErrorCode>(header.status), std::string(text_of(message))};
-}
-
 class SocketLink final : public Link, Loop::Watcher {
  public:
   SocketLink(Loop& loop, Endpoint endpoint, LinkOptions options)
@@ -148,6 +144,13 @@ class SocketLink final : public Link, Loop::Watcher {
     if (socket_.tls() != nullptr && !stays) socket_.end_tls();
     greeted_ = true;
     is_down_ = false;
+  }
+
+  [[nodiscard]] Error refusal(const Header& header, Bytes message) const {
+    const auto code = static_cast<ErrorCode>(header.status);
+    const std::string text(text_of(message));
+    if (!text.empty() && text.front() != '\0') return {code, text};
+    return make_error(code, "node {} refuses, and does not say why", endpoint_.name);
   }
 
   /// What a failure of TLS means to the user.

@@ -300,6 +300,10 @@ TEST(BadReplies, AreErrorsInTheClient) {
                  hello.payload_bytes = UINT32_MAX;
                  raw.send_header(hello);
                }));
+  EXPECT_ERROR(denied, "does not say why", connect_to_fake([](Raw& raw, Header hello) {
+                 hello.status = static_cast<std::uint8_t>(ErrorCode::denied);
+                 raw.send(hello);
+               }));
   EXPECT_ERROR(unsupported, "wire version 99", connect_to_fake([](Raw& raw, const Header& hello) {
                  raw.send(hello, R"({"version":99})");
                }));

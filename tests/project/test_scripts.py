@@ -1,5 +1,6 @@
 """The scripts behind the Make targets, on a made-up test suite and a made-up system."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -55,6 +56,41 @@ class RunTests(InFolder):
 
     def test_running_nothing_fails(self):
         self.assertNotEqual(self.run_tests("matches-nothing")[0], 0)
+
+
+class Tidy(InFolder):
+    """A stand-in for clang-tidy objects to bad.cpp, and to twin.cpp beside any other file."""
+
+    def tidy(self, *names):
+        stand_in = self.folder / "clang-tidy-22"
+        stand_in.write_text(
+            "#!/bin/sh\necho run >>runs\n"
+            'case "$*" in *bad.cpp*) echo "finding in $3"; exit 1;; *include=*twin.cpp*) exit 1;; esac\n'
+        )
+        stand_in.chmod(0o755)
+        files = [self.folder / name for name in names]
+        entries = [{"file": str(f), "command": f"c++ -o t.dir/{f.name}.o -c {f}"} for f in files]
+        (self.folder / "compile_commands.json").write_text(json.dumps(entries))
+        for file in files:
+            file.touch()
+        result = subprocess.run(
+            [SCRIPTS / "tidy", self.folder, *files],
+            env=os.environ | {"PATH": f"{self.folder}:{os.environ['PATH']}"},
+            text=True,
+            capture_output=True,
+            check=False,
+        )
+        return result.returncode, result.stdout, (self.folder / "runs").read_text().count("run")
+
+    def test_a_sound_target_takes_one_run(self):
+        self.assertEqual(self.tidy("a.cpp", "b.cpp", "c.cpp"), (0, "", 1))
+
+    def test_a_finding_in_any_file_fails_and_is_shown_once(self):
+        found = f"finding in {self.folder.resolve()}/bad.cpp\n"
+        self.assertEqual(self.tidy("a.cpp", "bad.cpp", "c.cpp"), (1, found, 4))
+
+    def test_files_that_only_clash_pass(self):
+        self.assertEqual(self.tidy("a.cpp", "twin.cpp"), (0, "", 3))
 
 
 class InstallPackages(InFolder):

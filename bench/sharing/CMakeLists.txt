@@ -5,5 +5,5 @@ add_executable(bench-sharing EXCLUDE_FROM_ALL
   ../reliability/rig.cpp ${PROJECT_SOURCE_DIR}/tests/faults/network.cpp)
 target_include_directories(bench-sharing PRIVATE ${PROJECT_SOURCE_DIR}/bench)
 target_link_libraries(bench-sharing
-  PRIVATE farspan_bench_io farspan_transport farspan_test_support CLI11::CLI11)
+  PRIVATE farspan_bench_io farspan_transport farspan_test_support OpenSSL::Crypto CLI11::CLI11)
 add_dependencies(bench-sharing farspan_command)

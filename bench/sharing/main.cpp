@@ -16,6 +16,7 @@ int run_sharing(int argc, char** argv) {
   Parts<Effort> parts(app,
                       {{"fairness", measure_fairness},
                        {"authentication", measure_authentication},
+                       {"encryption", measure_encryption},
                        {"crowd", measure_crowd}},
                       effort.turns);
   CLI11_PARSE(app, argc, argv);

@@ -16,6 +16,7 @@ struct Effort {
 
 void measure_fairness(const Effort& effort);
 void measure_authentication(const Effort& effort);
+void measure_encryption(const Effort& effort);
 void measure_crowd(const Effort& effort);
 
 /// One node on one core, for clients on another.

@@ -115,6 +115,7 @@ void add_io_command(Command& parent) {
                .fallback = options.device.name(),
                .assign = [&options](std::string_view text) { options.device = text; }});
   add_placement(command, options.placement);
+  command.add(key_option(options.placement.key, "Encrypt the region with this key"));
   bench->declare(command);
   command.run = [bench] { return bench->run(); };
 }

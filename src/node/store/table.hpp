@@ -187,6 +187,8 @@ class StoreTable {
   Clock::time_point put_at_{};
   /// In shelves, in bodies' books, and in files.
   std::uint64_t shelved_bytes_ = 0, body_bytes_ = 0, filed_bytes_ = 0;
+  /// Of the files that are being removed.
+  std::uint64_t leaving_file_bytes_ = 0;
   /// Since the heap was last trimmed.
   std::uint64_t most_body_bytes_ = 0;
   /// Shelves that are being added or freed.

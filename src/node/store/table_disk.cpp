@@ -91,9 +91,11 @@ bool StoreTable::free_a_file(Lock& lock, bool evicts) {
       continue;
     disk_arena_->close(shelf);
     for (const Body* body : tenants) erase(*entry_of(*body));
+    leaving_file_bytes_ += files_->shelf_bytes();
     lock.unlock();
     files_->remove(shelf);
     lock.lock();
+    leaving_file_bytes_ -= files_->shelf_bytes();
     disk_arena_->unclaim(shelf);
     filed_bytes_ -= files_->shelf_bytes();
     return true;

@@ -282,13 +282,17 @@ StoreTable::Step StoreTable::cede(Wait wait) {
 
 void StoreTable::give_way(std::uint64_t most_ram) {
   Lock lock(mutex_);
-  while (filed_bytes_ > room_.most_disk() && free_a_file(lock, true)) {
+  // Slabs are reserved on several threads, and each must not free a file for the same lack.
+  const auto free_one_more = [&] {
+    return filed_bytes_ - leaving_file_bytes_ > room_.most_disk() && free_a_file(lock, true);
+  };
+  while (free_one_more()) {
   }
   note_holdings();
   shrink_to(lock, [&] { return std::min(most_ram, room_.most_ram()); });
   trim_heap(lock);
   while (filed_bytes_ > room_.most_disk()) {
-    if (free_a_file(lock, true)) continue;
+    if (free_one_more()) continue;
     site_.disk->check_not_hung();
     changed_.wait_for(lock, 1ms);
   }

@@ -152,6 +152,13 @@ def test_two_releases_make_one_working_pool(
     assert (tmp_path / "copy").read_bytes() == data
 
 
+def test_another_rdma_resource_replaces_the_default(site):
+    site.add_host("ram", {"farspan/host": "memory"}, resources={"rdma/ib": 1})
+    site.install({"rdma": {"resource": "rdma/ib"}}, "values-memory-hosts.yaml")
+    (pod,) = site.await_pods(1)
+    assert set(pod["spec"]["containers"][0]["resources"]["limits"]) == {"memory", "rdma/ib"}
+
+
 def test_the_values_files_fit_their_hosts_as_they_are(site):
     site.add_host("ram", {"farspan/host": "memory"}, resources={RDMA: 1})
     site.add_host("gpu", {"nvidia.com/gpu.present": "true"})

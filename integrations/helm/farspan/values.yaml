@@ -59,9 +59,8 @@ topology:
 rdma:
   # The pod then runs as root with IPC_LOCK, since no other user's process would keep that capability.
   enabled: false
-  # What the cluster's device plug-in offers.
-  resources:
-    rdma/hca_shared_devices_a: 1
+  # What the cluster's device plug-in offers. The pod asks for one of it, or if this is empty for none.
+  resource: rdma/hca_shared_devices_a
   # Such as mlx5_0,mlx5_1. With `auto`, a node that finds none says so and offers only TCP.
   devices: auto
 

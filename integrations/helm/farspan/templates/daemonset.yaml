@@ -105,7 +105,9 @@ spec:
               memory: {{ include "farspan.podMemory" . }}
             limits:
               memory: {{ include "farspan.podMemory" . }}
-              {{- if and $v.rdma.enabled $v.rdma.resources }}{{ toYaml $v.rdma.resources | nindent 14 }}{{ end }}
+              {{- if and $v.rdma.enabled $v.rdma.resource }}
+              {{ $v.rdma.resource | quote }}: 1
+              {{- end }}
           securityContext:
             {{- include "farspan.confinement" . | nindent 12 }}
             capabilities:

@@ -38,6 +38,9 @@ inline std::string pool(std::uint64_t pool) { return id(pool) + "/"; }
 /// The id of the node that is the warden, where that is elected. Expires with its silence.
 inline constexpr const char* kWarden = "warden";
 
+/// The id of the node whose metrics count the regions. Expires when it is no longer scraped.
+inline constexpr const char* kCensus = "census";
+
 /// Empty. Put again whenever a slab moves, so that clients know when to look at their regions.
 inline constexpr const char* kLayouts = "layouts";
 
@@ -60,6 +63,10 @@ inline std::string alive(std::uint64_t node) { return kAlive + id(node); }
 inline constexpr const char* kDraining = "draining/";
 inline constexpr const char* kLeaving = "leaving";
 inline std::string draining(std::uint64_t node) { return kDraining + id(node); }
+
+/// The id of the region whose repair the node's readiness waits for, or empty once it has waited
+/// for all. It is put when the node is probed, and goes with the node's record.
+inline std::string awaited(std::uint64_t node) { return "awaited/" + id(node); }
 
 /// A RegionRecord.
 inline constexpr const char* kRegions = "regions/";

@@ -25,8 +25,6 @@ std::vector<Member> list_members(Catalog& catalog) {
 
 }  // namespace
 
-std::string key::awaited(std::uint64_t node) { return "awaited/" + id(node); }
-
 Roster::Roster(Catalog& catalog) : Roster(list_members(catalog)) {}
 
 Roster::Roster(std::vector<Member> members) : members_(std::move(members)) {

@@ -47,12 +47,4 @@ void enlist(Catalog& catalog, const protocol::NodeRecord& record, Duration timeo
 
 void leave(Catalog& catalog, std::uint64_t node);
 
-namespace key {
-
-/// The id of the region whose repair the node's readiness waits for, or empty once it has waited
-/// for all. It is put when the node is probed, and goes with the node's record.
-std::string awaited(std::uint64_t node);
-
-}  // namespace key
-
 }  // namespace farspan::control

@@ -107,16 +107,21 @@ void Dispatcher::check_access(const Slab* slab, bool writes) const {
 
 void Dispatcher::serve_values(transport::Connection& connection, const protocol::Header& request,
                               transport::Bytes payload) {
-  if (is_node() && request.slab != 0)
-    return service_for(tenancy_.with_id(request.slab)).on_request(connection, request, payload);
+  if (is_node() && request.slab != 0) {
+    service_for(tenancy_.with_id(request.slab)).on_request(connection, request, payload);
+    return;
+  }
   if (!is_node()) connection.pace(pass_->tenant());
   if (!own_stores_) own_stores_.emplace(service_for(pass_->tenant()));
-  if (request.type == Type::value_ask) return own_stores_->on_request(connection, request, payload);
+  if (request.type == Type::value_ask) {
+    own_stores_->on_request(connection, request, payload);
+    return;
+  }
   Tally& own = tally(connection);
   const Clock::time_point started = own.start();
-  own_stores_->on_request(connection, request, payload);
+  const std::size_t sent = own_stores_->on_request(connection, request, payload);
   own.finish(started);
-  if (request.type == Type::value_get) return own.count(Tally::Kind::get, 0);
+  if (request.type == Type::value_get) return own.count(Tally::Kind::get, sent);
   own.count(Tally::Kind::put, protocol::parse_request(payload).bytes);
 }
 

@@ -56,6 +56,9 @@ TEST_P(Watched, ANodeCountsAllButOneSidedReads) {
   EXPECT_EQ(own.traffic.puts.bytes, 1000);
   EXPECT_GE(own.traffic.gets.requests, 1);
   EXPECT_EQ(own.store_keys, 1);
+  EXPECT_GE(own.traffic.gets.bytes, GetParam() == Transport::tcp ? 1000 : 0);
+  EXPECT_FALSE(store.get("missing", value));
+  EXPECT_EQ(look(ann, 1).nodes.at(0).traffic.gets.bytes, own.traffic.gets.bytes);
   EXPECT_GE(own.connections, 2);
 }
 

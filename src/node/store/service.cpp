@@ -72,11 +72,12 @@ bool send_locations(Connection& connection, const Header& header, const ValueReq
 
 }  // namespace
 
-void StoreService::on_request(Connection& connection, const Header& request,
-                              transport::Bytes payload) {
-  if (request.type == protocol::Type::value_put) return put(connection, request, payload);
+std::size_t StoreService::on_request(Connection& connection, const Header& request,
+                                     transport::Bytes payload) {
   if (request.type == protocol::Type::value_get) return get(connection, request, payload);
-  ask(connection, request, payload);
+  request.type == protocol::Type::value_put ? put(connection, request, payload)
+                                            : ask(connection, request, payload);
+  return 0;
 }
 
 void StoreService::put(Connection& connection, const Header& header, transport::Bytes payload) {
@@ -100,31 +101,38 @@ void StoreService::put_later(transport::Bytes payload, const OnPut& done) {
       [done](const Error& error) { done(nullptr, &error); });
 }
 
-void StoreService::get(Connection& connection, const Header& header, transport::Bytes payload) {
+std::size_t StoreService::get(Connection& connection, const Header& header,
+                              transport::Bytes payload) {
   const ValueRequest request = protocol::parse_get(payload);
   Found found = table_.get(request);
-  if (found.sums.empty())
-    return connection.reply(flagged(header, protocol::kBrief),
-                            std::as_bytes(std::span(&found.facts, 1)));
-  if (found.is_spilled()) return get_from_disk(connection, header, request, std::move(found));
+  if (found.sums.empty()) {
+    connection.reply(flagged(header, protocol::kBrief), std::as_bytes(std::span(&found.facts, 1)));
+    return 0;
+  }
+  if (found.is_spilled()) {
+    get_from_disk(connection, header, request, std::move(found));
+    return request.bytes;
+  }
 
   // Either way the pages may be reused before they are read. The client then finds a mismatch.
   const bool may_race = found.use && (request.flags & ValueRequest::kCarefully) == 0;
   if (may_race && (request.flags & ValueRequest::kLocate) != 0 &&
       send_locations(connection, header, request, found))
-    return;
+    return 0;
   if (may_race && request.offset + request.bytes <= found.facts.size &&
       request.bytes >= kLeastFileBytes * (found.stretches.size() + 1)) {
     std::vector<transport::FileRange> ranges;
     for (const Stretch& stretch : found.stretches)
       ranges.push_back({stretch.address, stretch.bytes});
     write_head(found, connection.reply_room(head_bytes(found)));
-    return connection.reply_from_room(header, head_bytes(found),
-                                      {found.shelves, found.shelves->fd()}, ranges);
+    connection.reply_from_room(header, head_bytes(found), {found.shelves, found.shelves->fd()},
+                               ranges);
+    return request.bytes;
   }
   const std::size_t size = head_bytes(found) + request.bytes;
   table_.copy(found, request, write_head(found, connection.reply_room(size)));
   connection.reply_from_room(header, size);
+  return request.bytes;
 }
 
 void StoreService::get_from_disk(Connection& connection, const Header& header,

@@ -16,8 +16,9 @@ class StoreService {
   StoreService(const std::string& name, StoreTable& table, SpillDisk* disk)
       : name_(name), table_(table), disk_(disk) {}
 
-  void on_request(transport::Connection& connection, const protocol::Header& request,
-                  transport::Bytes payload);
+  /// Returns how many bytes of a value it sends.
+  std::size_t on_request(transport::Connection& connection, const protocol::Header& request,
+                         transport::Bytes payload);
 
   /// Nothing if it would have to wait for the disk. The second takes a copy, and does wait.
   [[nodiscard]] std::optional<protocol::ValueFacts> try_put(transport::Bytes payload) {
@@ -28,8 +29,8 @@ class StoreService {
  private:
   void put(transport::Connection& connection, const protocol::Header& header,
            transport::Bytes payload);
-  void get(transport::Connection& connection, const protocol::Header& header,
-           transport::Bytes payload);
+  std::size_t get(transport::Connection& connection, const protocol::Header& header,
+                  transport::Bytes payload);
   void get_from_disk(transport::Connection& connection, const protocol::Header& header,
                      const protocol::ValueRequest& request, StoreTable::Found found);
   void ask(transport::Connection& connection, const protocol::Header& header,

@@ -6,8 +6,6 @@
 namespace farspan::node {
 namespace {
 
-/// The id of the node that counts. Expires unless that renews it.
-constexpr const char* kCensusKey = "census";
 constexpr Duration kCensusTerm = 30s;
 constexpr Duration kCensusPeriod = 5s;
 /// Longer than any usual scrape interval.
@@ -48,11 +46,11 @@ Duration Census::round() {
 bool Census::has_the_job() {
   namespace key = control::key;
   control::Catalog& catalog = ledger_.catalog();
-  const auto holder = catalog.get(kCensusKey);
-  if (holder && key::last_id(holder->value) == self_) return catalog.renew(kCensusKey);
+  const auto holder = catalog.get(key::kCensus);
+  if (holder && key::last_id(holder->value) == self_) return catalog.renew(key::kCensus);
   if (holder && catalog.get(key::alive(key::last_id(holder->value)))) return false;
-  return catalog.commit({.conditions = {{kCensusKey, holder ? holder->revision : 0}},
-                         .puts = {{kCensusKey, key::id(self_), kCensusTerm / 1ms}}});
+  return catalog.commit({.conditions = {{key::kCensus, holder ? holder->revision : 0}},
+                         .puts = {{key::kCensus, key::id(self_), kCensusTerm / 1ms}}});
 }
 
 Census::Result Census::count() const {

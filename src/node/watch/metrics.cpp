@@ -88,7 +88,6 @@ void expose_counts(Exposition& out, const std::vector<TenantActivity>& tenants,
       std::pair("get", &Traffic::gets), std::pair("put", &Traffic::puts)};
   for (const TenantActivity& tenant : tenants) {
     for (const auto& [name, kind] : kKinds) {
-      if (kind == &Traffic::gets && field == &Traffic::Count::bytes) continue;
       out.add(label_pair("tenant", tenant.name) + "," + label_pair("kind", name),
               (tenant.traffic.*kind).*field);
     }

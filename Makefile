@@ -98,8 +98,8 @@ test-guest: python everything ##   RDMA over Soft-RoCE, NUMA placement and swap,
 	@scripts/install-packages guest nbdkit
 	.venv/bin/python $(PYTEST) tests/guest $(ARGS)
 
-test-kubernetes: python build build/kubernetes/ready ##   claims, on Kubernetes' own scheduler
-	@scripts/install-packages test
+test-kubernetes: python build build/kubernetes/ready ##   claims, the chart and the other deployment files
+	@scripts/install-packages test kubernetes
 	.venv/bin/python $(PYTEST) tests/kubernetes $(ARGS)
 
 test-run: python .venv/data ##   unchanged programs, Arrow and ONNX Runtime on far memory (12 GiB)

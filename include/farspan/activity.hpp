@@ -19,7 +19,7 @@ struct Traffic {
   /// Of regions, in whole blocks.
   Count reads{};
   Count writes{};
-  /// Of stores. Gets have no count of bytes.
+  /// Of stores. A miss has no bytes, nor has a get that the client reads by itself.
   Count gets{};
   Count puts{};
   /// How long the node took over a sample of these, the network aside. Entry i counts those that

@@ -23,15 +23,17 @@ MachineOptions to_options(const Hints& hints) {
   return {gpu_type, nic_gbit_per_s, gpu_memory_bytes};
 }
 
-InputFile to_file(const Source& source) {
+using Reader = InputFile (*)(const std::string& path);
+
+InputFile to_file(const Source& source, Reader reader = read_input) {
   if (source.second) return {to_text(source.first), to_text(*source.second)};
-  return run_interruptibly([path = to_text(source.first)] { return read_input(path); });
+  return run_interruptibly([path = to_text(source.first), reader] { return reader(path); });
 }
 
-std::vector<InputFile> to_files(const std::vector<Source>& sources) {
+std::vector<InputFile> to_files(const std::vector<Source>& sources, Reader reader = read_input) {
   std::vector<InputFile> files;
   files.reserve(sources.size());
-  for (const Source& source : sources) files.push_back(to_file(source));
+  for (const Source& source : sources) files.push_back(to_file(source, reader));
   return files;
 }
 
@@ -88,8 +90,9 @@ void bind_machine(nb::module_& module) {
   module.def("diagnose", [](const std::vector<Source>& sources, const Hints& hints,
                             const std::string& expect, bool measure) {
     const DoctorOptions options{to_options(hints), expect, measure};
-    return run_interruptibly(
-        [files = to_files(sources), options] { return to_json(diagnose(files, options)); });
+    return run_interruptibly([files = to_files(sources, read_doctor_input), options] {
+      return to_json(diagnose(files, options));
+    });
   });
 }
 

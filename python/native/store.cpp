@@ -201,7 +201,7 @@ KeyResult await_only(Batch batch) {
   return held.get()->wait().front();
 }
 
-nb::object read(const Held<Store>& self, nb::handle object, Seconds timeout) {
+nb::object read_value(const Held<Store>& self, nb::handle object, Seconds timeout) {
   const std::string key = Given::key_of(object);
   const std::string_view view = key;
   const TransferOptions options{.deadline = deadline_in(timeout)};
@@ -239,7 +239,7 @@ void bind_stores(nb::module_& module) {
       .def_prop_ro("copies", [](const Held<Store>& self) { return self.get()->copies(); })
       .def("put", &put)
       .def("get", &get)
-      .def("read", &read, nb::arg("key").none(), nb::arg("timeout").none())
+      .def("read", &read_value, nb::arg("key").none(), nb::arg("timeout").none())
       .def("exists",
            [](const Held<Store>& self, const nb::list& keys, Seconds timeout) {
              return ask(keys, timeout, [&](const auto& all, const auto& options) {

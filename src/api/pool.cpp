@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
 
@@ -124,7 +125,16 @@ EncryptionKey EncryptionKey::from_file(const std::string& path) {
     got = ::read(file.get(), text.data() + size, text.size() - size);
     if (got < 0 && errno != EINTR) refuse(errno_text());
   }
-  if (size == kBytes) return EncryptionKey(ConstBuffer(text.data(), size));
+  if (size == kBytes) {
+    // A node could test guesses at a password. Random bytes are all text once in 10^13 keys.
+    const auto is_text = [](std::byte each) {
+      const auto letter = std::to_integer<int>(each);
+      return (letter >= ' ' && letter <= '~') || (letter >= '\t' && letter <= '\r');
+    };
+    if (std::all_of(text.data(), text.data() + size, is_text))
+      refuse("it has text, and not 32 random bytes; `openssl rand -hex 32` makes a key");
+    return EncryptionKey(ConstBuffer(text.data(), size));
+  }
   const std::string_view digits = trim({reinterpret_cast<const char*>(text.data()), size});
   if (size == text.size() || !is_hex_key(digits))
     refuse("it has neither 32 bytes nor 64 hexadecimal digits; `openssl rand -hex 32` makes a key");

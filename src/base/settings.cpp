@@ -276,6 +276,8 @@ std::string variable_name(std::string_view setting) {
 }
 
 ClientSettings resolve(ClientSettings settings) {
+  require(settings.secret_file.value_or("").empty() || settings.token_file.value_or("").empty(),
+          "secret-file", "left out when token-file is given");
   // The one that is given outranks the other's variable. Otherwise the token does.
   if (!settings.secret_file.value_or("").empty() && !settings.token_file) settings.token_file = "";
   fill(settings, client_settings());

@@ -64,7 +64,8 @@ std::string as_json(const PoolStatus& status, const Summary& summary) {
                       {"fingerprint", store.fingerprint},
                       {"copies", store.copies},
                       {"label", store.label},
-                      {"tenant", store.tenant}});
+                      {"tenant", store.tenant},
+                      {"encrypted", store.encrypted}});
   }
   return format_json({{"healthy", summary.healthy()},
                       {"memory_bytes", summary.memory_bytes},
@@ -97,9 +98,9 @@ std::string format_stores(const PoolStatus& status) {
   std::vector<std::vector<std::string>> rows{{"COPIES", "FINGERPRINT", "NAME"}};
   if (!status.tenants.empty()) rows.back().insert(rows.back().end() - 1, "TENANT");
   for (const StoreInfo& store : status.stores) {
-    rows.push_back(
-        {std::to_string(store.copies), quote(store.fingerprint),
-         printable(store.name) + (store.label.empty() ? "" : " +" + printable(store.label))});
+    rows.push_back({std::to_string(store.copies), quote(store.fingerprint),
+                    printable(store.name) + (store.encrypted ? " (encrypted)" : "") +
+                        (store.label.empty() ? "" : " +" + printable(store.label))});
     if (!status.tenants.empty()) rows.back().insert(rows.back().end() - 1, printable(store.tenant));
   }
   return fmt::format("\nStores: {}, with {} keys and copies in {} that regions leave\n{}",

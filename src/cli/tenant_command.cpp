@@ -16,7 +16,12 @@ struct TenantJob : Client {
   std::uint64_t token = 0;
 
   void print_token(const std::string& text) const {
-    print(json ? format_json({{"tenant", name}, {"token", text}}) : text + "\n");
+    try {
+      print(json ? format_json({{"tenant", name}, {"token", text}}) : text + "\n");
+    } catch (const Error& error) {
+      fail(error.code(), "{}; the token was issued and is lost, so run `farspan tenant rotate {}`",
+           error.what(), name);
+    }
   }
 
   void print_outcome(const Pool& pool) const {

@@ -9,7 +9,7 @@ farspan_layer(node
           store/table_room.cpp store/table_upkeep.cpp
           watch/census.cpp watch/gauges.cpp watch/http_server.cpp watch/metrics.cpp
           watch/page_desk.cpp watch/site.cpp watch/traffic.cpp
-  USES farspan_control PRIVATE PkgConfig::uring)
+  USES farspan_control farspan_topology PRIVATE PkgConfig::uring)
 
 # An object of its own, which the fault test replaces.
 set_source_files_properties(fencing.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

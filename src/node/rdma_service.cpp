@@ -55,15 +55,19 @@ void RdmaService::start(SlabTable& slabs, TrafficBook& traffic, const NodeSettin
 
 void RdmaService::grant_to_guest(std::shared_ptr<Slab> slab, std::string tenant,
                                  transport::Connection::Deferred answer) {
-  granters_->submit(
-      [slab = std::move(slab), tenant = std::move(tenant), answer = std::move(answer)] {
-        try {
-          answer.reply(encode(slab->grant(tenant)));
-        } catch (const std::exception&) {
-          answer.refuse(current_error());
-        }
-      },
-      0);
+  const auto refuse = answer.refuse;
+  auto task = [slab = std::move(slab), tenant = std::move(tenant), answer = std::move(answer)] {
+    try {
+      answer.reply(encode(slab->grant(tenant)));
+    } catch (const std::exception&) {
+      answer.refuse(current_error());
+    }
+  };
+  try {
+    granters_->submit(std::move(task), 0);
+  } catch (const Error& error) {
+    refuse(error);
+  }
 }
 
 void RdmaService::stop() {

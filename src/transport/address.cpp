@@ -79,6 +79,8 @@ HostPort HostPort::parse(std::string_view text, std::uint16_t default_port) {
       std::string::npos) {
     refuse("the host has characters that no host name has");
   }
+  if (rest.empty() && host.find_first_not_of("0123456789") == std::string_view::npos)
+    refuse("the host is missing before that port");
   HostPort result{std::string(host), default_port};
   if (!rest.empty()) {
     const auto parsed = std::from_chars(rest.begin() + 1, rest.end(), result.port);

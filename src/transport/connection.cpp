@@ -207,10 +207,10 @@ void Connection::greet(const Header& request, Bytes payload) {
   }
   const Tls* tls = socket_.tls();
   if (!greeted_ && identity_.secret != nullptr && tls == nullptr) {
-    fail(
-        ErrorCode::denied,
-        "node {} takes only callers with a token or its secret; give --token-file or --secret-file",
-        identity_.name);
+    fail(ErrorCode::denied,
+         "node {} takes only callers with a token or its secret; give --token-file, or as a node "
+         "or the administrator --secret-file",
+         identity_.name);
   }
   if (tls != nullptr && hello.is_local != is_unix_)
     fail(ErrorCode::denied, "node {} has been reached through a relay on its Unix socket's name",

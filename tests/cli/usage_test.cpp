@@ -19,8 +19,8 @@ TEST_F(Usage, PrintsTheVersion) {
 TEST_F(Usage, EveryCommandHasHelpWithExamplesAndIsInTheManual) {
   const std::string overview = output_of("farspan --help");
   const std::string manual = read_file(FARSPAN_DOCS "/cli.md");
-  for (const std::string command :
-       {"serve", "put", "get", "ls", "rm", "status", "topo", "plan", "doctor", "bench"}) {
+  for (const std::string command : {"serve", "put", "get", "ls", "rm", "status", "topo", "plan",
+                                    "doctor", "bench", "tenant", "share", "top"}) {
     EXPECT_THAT(overview, HasSubstr("\n  " + command + ' '));
     EXPECT_THAT(manual, HasSubstr("farspan " + command));
     const std::string help = output_of("farspan $1 --help", {command});

@@ -54,6 +54,7 @@ TEST(KeyFiles, HaveTheBytesOrTheirDigitsAndNothingElse) {
                                    "x" + digits.substr(1), digits + std::string(300, ' ') + "x"}) {
     EXPECT_ERROR(invalid_argument, "neither 32 bytes nor 64", read(wrong));
   }
+  EXPECT_ERROR(invalid_argument, "it has text", read("correct horse battery staple 12\n"));
   EXPECT_ERROR(invalid_argument, "No such file", EncryptionKey::from_file(folder / "absent"));
   EXPECT_ERROR(invalid_argument, "Is a directory", EncryptionKey::from_file(folder / ""));
   EXPECT_ERROR(invalid_argument, "and not a key", EncryptionKey::from_file(digits));

@@ -70,7 +70,9 @@ def test_tenants(build):
 
 
 def test_encryption(build):
-    assert passes(build, "encryption_test", "*/rdma") > 0
+    """The emulator is slow at AES, so only what differs over RDMA is run."""
+    names = ["*Growth*", "*ChangedOrMoved*", "*NoPlaintextIsInANodes*", "*ValuesKeep*"]
+    assert passes(build, "encryption_test", ":".join(f"{name}/rdma" for name in names)) == 4
 
 
 def test_transfers_streams_and_caches_on_a_gpu(build):

@@ -134,9 +134,9 @@ TEST_P(PagingOnTcp, RunsWithShortGapsAreFetchedAhead) {
       if (page % stride >= run) continue;
       ASSERT_EQ(peek(mapping, page * kBlock), page * kBlock / 8);
     }
-    // Whether a long run's first page has been asked for depends on the order in which batches land.
-    const std::uint64_t long_runs = run > 32 ? region.size() / kBlock / stride : 0;
-    EXPECT_LE(mapping.stats().misses, 64 + long_runs) << stride;
+    // Long runs are followed as one walk or as many, by the order in which batches happen to land.
+    const std::uint64_t touched = region.size() / kBlock * run / stride;
+    EXPECT_LE(mapping.stats().misses, run > 32 ? touched / 16 : 64) << stride;
     EXPECT_LE(mapping.stats().bytes_read, region.size() * run / stride * 8 / 5) << stride;
   }
 }

@@ -4,7 +4,9 @@
 #include <poll.h>
 
 #include <atomic>
+#include <cstring>
 #include <list>
+#include <tuple>
 
 #include "pool/fixture.hpp"
 #include "transport/socket.hpp"
@@ -34,6 +36,8 @@ class ThroughARelay : public ::testing::Test {
   std::atomic<std::int64_t> cut_after{-1};
   /// The same bit of every read reply for one block.
   std::atomic<bool> flips_every_block{false};
+  /// Makes this number huge wherever a reply has it.
+  std::atomic<std::uint64_t> inflates{0};
 
  private:
   struct Pair {
@@ -79,6 +83,10 @@ class ThroughARelay : public ::testing::Test {
       buffer_[*at] ^= std::byte{1};
     }
     if (is_reply && flips_every_block && got > 4000) buffer_[2000] ^= std::byte{1};
+    if (const std::uint64_t number = inflates; is_reply && number != 0) {
+      if (void* at = memmem(buffer_.data(), got, &number, sizeof number))
+        static_cast<std::byte*>(at)[sizeof number - 1] = std::byte{0x40};
+    }
     is_cutting_ |= strikes(cut_after, got).has_value();
     return !is_cutting_ && send(to.get(), buffer_.data(), got, MSG_NOSIGNAL) == got;
   }
@@ -116,6 +124,14 @@ TEST_F(ThroughARelay, ABitFlippedInAWriteIsRefusedAndChangesNothing) {
   flip_request_after = 30'000;
   EXPECT_ERROR(corrupt, "arrived damaged", region.write(0, random_bytes(64_KiB, 1)).wait());
   EXPECT_TRUE(same(read_all(region), Bytes(64_KiB)));
+}
+
+TEST_F(ThroughARelay, AValueOfAnImpossibleSizeIsAnError) {
+  Pool pool = connect();
+  Store store = pool.store("kv");
+  ASSERT_TRUE(store.put("key", random_bytes(4660, 1)));
+  inflates = 4660;
+  EXPECT_ERROR(protocol, "which none can", std::ignore = store.size_of("key"));
 }
 
 TEST_F(ThroughARelay, ResetConnectionsCostNeitherTransfersNorScratchNorLeases) {

@@ -3,6 +3,8 @@
 #include <cstring>
 
 #include "pool/fixture.hpp"
+#include "protocol/encoding.hpp"
+#include "protocol/records.hpp"
 #include "transport/caller.hpp"
 #include "transport/rdma/memory.hpp"
 

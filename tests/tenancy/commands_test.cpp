@@ -89,13 +89,19 @@ TEST_F(TenantCommands, ShareAndUndo) {
   EXPECT_TRUE(fails(on_pool(get), 1, "no such region"));
 }
 
+TEST_F(TenantCommands, ATokenThatCannotBePrintedIsSaidToBeLost) {
+  EXPECT_TRUE(fails(on_pool("farspan tenant add ann --secret-file secret > /dev/full"), 1,
+                    "run `farspan tenant rotate ann`"));
+}
+
 TEST_F(TenantCommands, NoKeyIsInALogOrTheProcessList) {
   result_of("farspan tenant add ann --secret-file secret > ann");
   result_of("farspan put r file --token-file ann; farspan status --json --secret-file secret");
   // Slips, which put a key where a name belongs.
   for (const char* slip :
        {"ls --token-file $(cat ann)", "ls --token-file secret", "ls --secret-file ann",
-        "tenant add $(cat ann) --secret-file secret", "share r $(cat ann) --token-file ann"})
+        "ls --secret-file secret --token-file ann", "tenant add $(cat ann) --secret-file secret",
+        "share r $(cat ann) --token-file ann"})
     EXPECT_EQ(on_pool(std::string("farspan ") + slip).status, 2) << slip;
   const auto client = start(prelude + "mkfifo pipe; exec farspan put p - --token-file ann <>pipe");
   const auto arguments = [](const Job& job) {

@@ -116,7 +116,11 @@ TEST_F(Tracing, AnEarlierRunsTraceIsReplacedUnlessItIsStillOpen) {
   const auto make_old = [&] {
     std::filesystem::last_write_time(path, std::filesystem::last_write_time(path) - 24h);
   };
-  std::ofstream(path) << std::string(100'000, 'x');
+  std::ofstream(path) << "weights";
+  make_old();
+  EXPECT_ERROR(invalid_argument, "something other than a trace", connect());
+  EXPECT_EQ(std::filesystem::file_size(path), 7);
+  std::ofstream(path) << R"([{"name":"farspan_trace")" << std::string(100'000, 'x');
   make_old();
   {
     const Pool pool = connect();

@@ -82,7 +82,7 @@ TEST(Addresses, UrlsListNodes) {
   EXPECT_EQ(nodes[1].text(), "[::1]:7");
   EXPECT_EQ(nodes[2].text(), "ram-3:7411");
   for (const char* url :
-       {"", "farspan://", "a:", "a:70000", "a:1x", "::1", "[::1", "a,,b", "a b"}) {
+       {"", "farspan://", "a:", "a:70000", "a:1x", "::1", "[::1", "a,,b", "a b", "7412"}) {
     EXPECT_ERROR(invalid_argument, "is not HOST:PORT", transport::parse_url(url)) << url;
   }
 }

@@ -103,6 +103,12 @@ void carry_out(Shift& shift, const Task& task, Then then) {
 
 /// Carries `task` out on the segments of the put that `head` tells of. It is a hit if all are.
 void for_segments(Shift& shift, const Task& task, ValueFacts head, Then then) {
+  if (head.size > codec::kSealedFraming.stored(kMaxValueBytes)) {
+    Verdict refusal;
+    refusal.error = make_error(
+        ErrorCode::protocol, "a node says that its value has {} bytes, which none can", head.size);
+    return then(refusal);
+  }
   struct Tally {
     std::size_t left = 0;
     Then then;

@@ -33,6 +33,12 @@ bool is_since_start(const timespec& time) {
          std::tie(kProgramStart.tv_sec, kProgramStart.tv_nsec);
 }
 
+bool begins_as_trace(int fd) {
+  constexpr std::string_view kStart = R"([{"name":"farspan_trace")";
+  std::string start(kStart.size(), '\0');
+  return pread(fd, start.data(), start.size(), 0) > 0 && start == kStart;
+}
+
 [[noreturn]] void refuse_trace_file(const std::string& path, std::string_view cause) {
   fail(ErrorCode::invalid_argument, "cannot write the trace to {}: {}", quote(path), cause);
 }
@@ -58,8 +64,7 @@ File::~File() {
 
 bool File::try_claim() {
   descriptor_ = Descriptor("open a trace", [this] {
-    const int fd =
-        open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+    const int fd = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
     if (fd < 0) refuse_trace_file(path_, errno == ENXIO ? "it is no plain file" : errno_text());
     return fd;
   });
@@ -70,6 +75,8 @@ bool File::try_claim() {
   if (fstat(fd, &facts) != 0) refuse_trace_file(path_, errno_text());
   if (!S_ISREG(facts.st_mode)) refuse_trace_file(path_, "it is no plain file");
   if (is_locked || (facts.st_size != 0 && is_since_start(facts.st_mtim))) return false;
+  if (facts.st_size != 0 && !begins_as_trace(fd))
+    refuse_trace_file(path_, "it holds something other than a trace; remove it, or name another");
   if (ftruncate(fd, 0) != 0) refuse_trace_file(path_, errno_text());
   return true;
 }

@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "topology/numa.hpp"
@@ -77,7 +79,12 @@ void DiskShelves::transfer(const Stretches& stretches, bool writes, const Move& 
       const Buffer part(queue->image(), std::min(kMostBytes, stretch.bytes - at));
       const DiskQueue::Transfers transfers{{{part.data(), stretch.address % shelf_bytes_ + at,
                                              round_up(part.size(), codec::kBlockBytes)}}};
-      if (writes) move(stretch.offset + at, part);
+      if (writes) {
+        move(stretch.offset + at, part);
+        // The image still has the last transfer's bytes, which may be another tenant's.
+        std::fill(part.data() + part.size(),
+                  part.data() + round_up(part.size(), codec::kBlockBytes), std::byte{});
+      }
       const int failure =
           writes ? queue->write(file, disk_.is_direct(), transfers) : queue->read(file, transfers);
       if (failure != 0)

@@ -18,7 +18,9 @@ void refuse_taken_name(Pool& pool, std::string_view name) {
     (void)pool.open(name);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::not_found) return;
-    if (error.code() != ErrorCode::lost) throw;
+    // One that is encrypted is refused for want of its key. A refused token fails `list` too.
+    if (error.code() == ErrorCode::denied) static_cast<void>(pool.list());
+    if (error.code() != ErrorCode::lost && error.code() != ErrorCode::denied) throw;
   }
   fail(ErrorCode::already_exists, "a region named {} already exists; remove it first", quote(name));
 }

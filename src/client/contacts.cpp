@@ -105,6 +105,7 @@ RegionReply Contacts::find(Deadline deadline, Duration head_start) {
   transport::Caller::Request greeting{protocol::Type::attach,
                                       encode(protocol::RegionRequest{.pool = pool_})};
   greeting.limit = deadline.time().value_or(greeting.limit);
+  greeting.repeatable = true;
   const auto inbox = std::make_shared<std::vector<Outcome>>();
   std::optional<std::pair<Node, RegionReply>> best;
   std::optional<Error> failure;

@@ -36,6 +36,7 @@ Session::Presence::~Presence() {
 
 Session::Session(std::vector<transport::Endpoint> nodes, Duration timeout, transport::Access access)
     : timeout_(timeout),
+      has_credential_(access.credential != nullptr),
       caller_({.timeout = timeout,
                .pings = true,
                .outlasts_partitions = true,
@@ -101,10 +102,18 @@ std::string Session::call_until_answered(Type type, const Compose& compose, Dura
   // Finding a live node first spares most requests being sent twice.
   if (contacts_.has_choice()) find_node(deadline);
   for (unsigned tries = 0;; ++tries) {
+    const std::uint64_t generation = generation_;
     transport::Caller::Request request{type, compose(tries)};
     request.limit = deadline.time().value_or(Clock::now() + timeout_ + allowed);
     request.patient = !deadline.time();
-    if (auto reply = contacts_.call(std::move(request), tries + 1 < kTries)) return *reply;
+    const bool may_repeat = tries + 1 < kTries;
+    try {
+      if (auto reply = contacts_.call(std::move(request), may_repeat)) return *reply;
+    } catch (const Error& error) {
+      // A node hangs up when a token ends. The next connection has a newer one, or is told why not.
+      const bool was_cut = error.code() == ErrorCode::unavailable && generation_ != generation;
+      if (!was_cut || !has_credential_ || !may_repeat) throw;
+    }
   }
 }
 

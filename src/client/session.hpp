@@ -80,6 +80,7 @@ class Session {
   void beat();
 
   const Duration timeout_;
+  const bool has_credential_;
   const std::uint64_t id_ = random_id();
   protocol::NodeRef contact_;
   std::atomic<std::uint64_t> generation_{1};

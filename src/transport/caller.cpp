@@ -25,6 +25,7 @@ class Caller::Call final : public Exchange {
     header = request_.header;
     header.type = request_.type;
     landing = request_.landing;
+    repeatable = request_.repeatable;
     payload[0] = bytes_of(request_.payload);
     if (request_.patient) patient_since = started_;
     if (request_.limit != Clock::time_point::max()) timer_.fire_by(request_.limit);

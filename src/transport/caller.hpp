@@ -20,6 +20,8 @@ class Caller {
     /// timeout.
     Clock::time_point limit = Clock::time_point::max();
     bool patient = true;
+    /// Whether it is sent again if its connection breaks.
+    bool repeatable = false;
     /// For a request about blocks: its header, and where the reply goes instead of the result.
     protocol::Header header{};
     std::array<std::span<std::byte>, 2> landing{};

@@ -134,6 +134,17 @@ TEST_P(Tenants, ARunningClientTakesARotatedTokenFromItsFile) {
   EXPECT_EQ(pool.list().size(), 1);
 }
 
+TEST_P(TenantsOnTcp, ACallOnTheConnectionOfAnEndedTokenIsRepeatedOrToldWhy) {
+  start(1);
+  Pool pool = tenant("ann");
+  for (int i = 0; i < 5; ++i) {
+    file("ann", admin().rotate_token("ann", 0s));
+    pool.create(std::to_string(i), 1).close();
+  }
+  admin().revoke_token("ann", 6);
+  EXPECT_ERROR(denied, "revoked", pool.list());
+}
+
 TEST_P(TenantsOnTcp, TenantsAreAddedOnceAndOnlyWithSoundNamesAndWeights) {
   static_cast<void>(admin().add_tenant("ann", {.quota = 1_GiB, .weight = 3}));
   EXPECT_ERROR(already_exists, "rotate", admin().add_tenant("ann"));

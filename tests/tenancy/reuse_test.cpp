@@ -78,7 +78,7 @@ TEST_P(TenantLines, TenantsAreApart_InSlabsThatTakeTheRoomOfOthers) {
 
 TEST_P(TenantLines, TenantsAreApart_InStoresThatTakeTheRoomOfOthers) {
   const TemporaryFolder disk;
-  start(1, 4_MiB, {"--spill", disk / "", "--spill-size", "16MiB"});
+  start(1, 4_MiB, {"--spill", disk / "", "--spill-size", "32MiB"});
   // Small ones lie in the index. The others lie on shelves, and are too many for RAM.
   for (const auto& [size, count] : {std::pair(3000, 100), std::pair(200'001, 30)}) {
     for (const bool is_first : {true, false}) {

@@ -51,7 +51,10 @@ std::vector<protocol::StoreRecord> StoreKeeper::drop_removed() {
   if (held.empty()) return {};
   std::vector<protocol::StoreRecord> stores = control::list_stores(catalog_);
   for (const protocol::StoreRecord& store : stores) held.erase({store.tenant, store.id});
-  for (const auto& [store, table] : held) table->drop_store(store.second);
+  for (const auto& [store, table] : held) {
+    table->drop_store(store.second);
+    table->tidy();  // So that its share of the disk is the other tenants' at once.
+  }
   if (!held.empty()) heartbeat_.report();
   return stores;
 }

@@ -28,9 +28,11 @@ TEST_F(Ls, ListsNamedRegionsInOrder) {
             "SIZE   REDUNDANCY  HEALTH   NODES  WRITER  NAME\n"
             "10 B   none        healthy  1      no      a\n"
             "3 MiB  none        healthy  1      yes     b\n");
-  const json second{{"name", "b"},         {"redundancy", "none"}, {"label", ""},
-                    {"problem", ""},       {"moving_slabs", 0},    {"size_bytes", 3_MiB},
-                    {"health", "healthy"}, {"has_writer", true},   {"nodes", {cluster.address(0)}}};
+  const json second{
+      {"name", "b"},         {"redundancy", "none"},     {"label", ""},
+      {"problem", ""},       {"moving_slabs", 0},        {"size_bytes", 3_MiB},
+      {"health", "healthy"}, {"has_writer", true},       {"nodes", {cluster.address(0)}},
+      {"tenant", "default"}, {"readers", json::array()}, {"encrypted", false}};
   EXPECT_EQ(json::parse(output_of("farspan ls --json"))["regions"].at(1), second);
 }
 

@@ -65,7 +65,8 @@ class Tidy(InFolder):
         stand_in = self.folder / "clang-tidy-22"
         stand_in.write_text(
             "#!/bin/sh\necho run >>runs\n"
-            'case "$*" in *bad.cpp*) echo "finding in $3"; exit 1;; *include=*twin.cpp*) exit 1;; esac\n'
+            'case "$*" in *bad.cpp*) echo "finding in $3"; exit 1;;\n'
+            "  *include=*twin.cpp*) exit 1;; esac\n"
         )
         stand_in.chmod(0o755)
         files = [self.folder / name for name in names]

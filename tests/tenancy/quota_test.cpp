@@ -25,6 +25,7 @@ TEST_P(TenantsOnTcp, BudgetsHold_AQuotaUnderConcurrentCreation) {
   start(3);
   const Pool first = tenant("ann", {.quota = 20_MiB});
   std::vector<std::future<int>> clients;
+  clients.reserve(9);
   for (std::size_t client = 0; client < 9; ++client) {
     clients.push_back(std::async(std::launch::async, [&, client] {
       Pool pool = farspan::connect(cluster->url(client % 3), {.token_file = folder / "ann"});

@@ -2,6 +2,7 @@
 
 #include "transport/shares.hpp"
 
+#include <deque>
 #include <future>
 
 #include "tenancy/fixture.hpp"

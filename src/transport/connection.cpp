@@ -46,8 +46,8 @@ Connection::Connection(const Surroundings& surroundings, Descriptor socket, bool
 }
 
 void Connection::start_pacing(const Sharer& sharer) {
-  pacer_.emplace(loop_, surroundings_.uplink, !is_unix_, surroundings_.thread, sharer,
-                 [this] { advance(true); });
+  pacer_.emplace(loop_, surroundings_.uplink, is_unix_ ? -1 : socket_.fd(), surroundings_.thread,
+                 sharer, [this] { advance(true); });
   pacer_->begin_turn();
 }
 

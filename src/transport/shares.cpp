@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/units.hpp"
+#include "transport/socket.hpp"
 
 namespace farspan::transport {
 namespace {
@@ -19,6 +20,7 @@ constexpr double kMostArrears = 1_MiB;
 /// What one connection moves at a time while others may be waiting.
 constexpr Duration kLinkSlice = 100us;
 constexpr std::size_t kThreadSliceBytes = 256_KiB;
+constexpr std::size_t kNarrowingBytes = 64_KiB;
 constexpr Duration kContestLife = 1s;
 
 }  // namespace
@@ -87,10 +89,11 @@ bool Uplink::is_contested(const Sharer& sharer) {
   return now < contested_until_.load(kRelaxed);
 }
 
-Pacer::Pacer(Loop& loop, Uplink& uplink, bool uses_link, Shares& thread, const Sharer& sharer,
+Pacer::Pacer(Loop& loop, Uplink& uplink, int socket, Shares& thread, const Sharer& sharer,
              std::function<void()> resume)
     : uplink_(uplink),
-      uses_link_(uses_link && uplink.shares(Way::out).has_rate()),
+      socket_(socket),
+      uses_link_(socket >= 0 && uplink.shares(Way::out).has_rate()),
       sharer_(sharer),
       thread_(thread, sharer),
       link_{{{uplink.shares(Way::out), sharer}, {uplink.shares(Way::in), sharer}}},
@@ -100,9 +103,20 @@ Pacer::Pacer(Loop& loop, Uplink& uplink, bool uses_link, Shares& thread, const S
 void Pacer::begin_turn() {
   turn_bytes_ = 0;
   is_contested_ = uplink_.is_contested(sharer_);
+  if (uses_link_) keep_window();
   if (!std::exchange(is_paused_, false)) return;
   thread_.set_waiting(false);
   for (Shares::Claim& claim : link_) claim.set_waiting(false);
+}
+
+/// Reading slowly does not slow a sender until the socket's buffer is full, which takes megabytes.
+void Pacer::keep_window() {
+  if (is_contested_ && (!narrowed_for_ || *narrowed_for_ >= kNarrowingBytes)) {
+    narrow_window(socket_, uplink_.shares(Way::in).rate(), kLinkSlice);
+    narrowed_for_ = 0;
+  } else if (!is_contested_ && std::exchange(narrowed_for_, std::nullopt)) {
+    widen_window(socket_);
+  }
 }
 
 std::size_t Pacer::admit_in_turn(Way way, std::size_t wanted) {
@@ -132,6 +146,7 @@ void Pacer::charge(Way way, std::size_t bytes) {
   if (!is_contested_ || bytes == 0) return;
   turn_bytes_ += bytes;
   thread_.charge(bytes);
+  if (way == Way::in && narrowed_for_) *narrowed_for_ += bytes;
   if (uses_link_) link_.at(way == Way::out ? 0 : 1).charge(bytes);
 }
 

@@ -51,6 +51,7 @@ class Shares {
 
   /// What the resource carries in that time, within the bounds.
   [[nodiscard]] std::size_t bytes_in(Duration time, std::size_t least, std::size_t most) const;
+  [[nodiscard]] double rate() const { return rate_; }
   [[nodiscard]] bool has_rate() const { return rate_ != 0; }
 
  private:
@@ -86,7 +87,8 @@ class Pacer {
  public:
   using Way = Uplink::Way;
 
-  Pacer(Loop& loop, Uplink& uplink, bool uses_link, Shares& thread, const Sharer& sharer,
+  /// `socket` is -1 for a connection that does not use the link.
+  Pacer(Loop& loop, Uplink& uplink, int socket, Shares& thread, const Sharer& sharer,
         std::function<void()> resume);
 
   /// The connection has been given its thread.
@@ -102,8 +104,10 @@ class Pacer {
 
  private:
   std::size_t admit_in_turn(Way way, std::size_t wanted);
+  void keep_window();
 
   Uplink& uplink_;
+  const int socket_;
   const bool uses_link_;
   const Sharer& sharer_;
   Shares::Claim thread_;
@@ -113,6 +117,8 @@ class Pacer {
   bool is_contested_ = false;
   bool is_paused_ = false;
   std::size_t turn_bytes_ = 0;
+  /// What has come in since the socket's window was last narrowed. Nothing while it is wide.
+  std::optional<std::size_t> narrowed_for_;
 };
 
 }  // namespace farspan::transport

@@ -1,7 +1,7 @@
 #include "transport/socket.hpp"
 
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/sendfile.h>
 
 #include <array>
@@ -73,6 +73,23 @@ void yield_to_other_traffic(int socket) {
   set_option(socket, IPPROTO_IP, IP_TOS, kBackgroundClass);
   set_option(socket, IPPROTO_IPV6, IPV6_TCLASS, kBackgroundClass);
   set_option(socket, SOL_SOCKET, SO_PRIORITY, kBulkPriority);
+}
+
+void narrow_window(int socket, double rate, Duration queue) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
+  // Under load a round trip takes several times its least.
+  const Duration time = 4 * std::chrono::microseconds(info.tcpi_min_rtt) + queue;
+  const double bytes = std::max({rate * to_seconds(time), 4.0 * info.tcpi_snd_mss, 1.0 * 32_KiB});
+  set_option(socket, IPPROTO_TCP, TCP_WINDOW_CLAMP, static_cast<int>(std::min(bytes, 1.0 * 1_GiB)));
+}
+
+void widen_window(int socket) {
+  int bytes = 0;
+  socklen_t size = sizeof bytes;
+  if (getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &bytes, &size) == 0)
+    set_option(socket, IPPROTO_TCP, TCP_WINDOW_CLAMP, bytes);
 }
 
 Descriptor listen_on(const SocketAddress& address) {

@@ -2,10 +2,14 @@
 
 #include "transport/shares.hpp"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
 #include <deque>
 #include <future>
 
 #include "tenancy/fixture.hpp"
+#include "transport/socket.hpp"
 
 namespace farspan::test {
 namespace {
@@ -64,6 +68,50 @@ TEST(Shares, ALinkThatIsPaidForMakesOthersWait) {
   first.charge(100_MiB);
   for (const bool is_small : {false, true})
     EXPECT_GT(second.ask(is_small).value_or(Clock::now()), Clock::now() + 50s);
+}
+
+TEST(Shares, ASendersWindowIsNarrowOnlyWhileTheLinkIsContested) {
+  const Descriptor listener =
+      transport::listen_on(transport::resolve({"127.0.0.1", 0}, 1s).front());
+  const transport::SocketAddress address = transport::bound_address(listener.get());
+  const Descriptor sender(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int segment = 1400;
+  ASSERT_EQ(setsockopt(sender.get(), IPPROTO_TCP, TCP_MAXSEG, &segment, sizeof segment), 0);
+  ASSERT_EQ(connect(sender.get(), address.get(), address.size), 0);
+  const Descriptor receiver(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  const int buffer = 1_MiB;
+  ASSERT_EQ(setsockopt(receiver.get(), SOL_SOCKET, SO_RCVBUF, &buffer, sizeof buffer), 0);
+  const auto window = [&] {
+    int bytes = 0;
+    socklen_t size = sizeof bytes;
+    EXPECT_EQ(getsockopt(receiver.get(), IPPROTO_TCP, TCP_WINDOW_CLAMP, &bytes, &size), 0);
+    return bytes;
+  };
+
+  transport::Loop loop("test", 0s);
+  loop.stop();
+  transport::Uplink uplink(100_KiB);
+  Shares thread;
+  const Sharer own;
+  const Sharer other;
+  transport::Pacer pacer(loop, uplink, receiver.get(), thread, own, [] {});
+  const int at_first = window();
+  pacer.begin_turn();
+  EXPECT_EQ(window(), at_first);
+  ASSERT_TRUE(uplink.is_contested(other));
+  pacer.begin_turn();
+  EXPECT_EQ(window(), 32_KiB);
+
+  // As when the kernel tunes the buffer.
+  transport::widen_window(receiver.get());
+  pacer.charge(transport::Uplink::Way::in, 1_MiB);
+  pacer.begin_turn();
+  EXPECT_EQ(window(), 32_KiB);
+
+  EXPECT_TRUE(eventually([&] {
+    pacer.begin_turn();
+    return window() >= at_first;
+  }));
 }
 
 using TenantsOnALink = Tenants;

@@ -15,6 +15,8 @@ class CreditDesk {
   void on_request(transport::Connection& connection, const protocol::Header& request);
 
  private:
+  enum class Turn { none, awaited, come };
+
   void try_answer();
 
   transport::Uplink& uplink_;
@@ -23,6 +25,8 @@ class CreditDesk {
   transport::Shares::Claim claim_;
   transport::Loop::Timer later_;
   std::optional<transport::Connection::Deferred> waiting_;
+  Clock::time_point answer_by_;
+  Turn turn_ = Turn::none;
 };
 
 }  // namespace farspan::node

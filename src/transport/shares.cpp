@@ -37,8 +37,10 @@ std::optional<Clock::time_point> Shares::Claim::ask(bool is_small) {
   spent = std::max(spent, shares_.mark_ - kMostArrears / sharer_.weight);
   const bool is_next = std::none_of(shares_.waiting_.begin(), shares_.waiting_.end(),
                                     [&](const Account* other) { return other->spent < spent; });
-  // Those who are ahead of it are not taking what there is.
-  const bool is_idle = shares_.has_rate() && shares_.free_at_ < now - kLinkBank;
+  // Those who are ahead of it are not taking what there is. It looks twice, since all timers may
+  // have been late, and its own the first to fire.
+  const bool is_idle = shares_.has_rate() && shares_.free_at_ < now - kLinkBank &&
+                       std::exchange(seen_idle_since_, shares_.free_at_) == shares_.free_at_;
   const bool goes = is_idle || (is_next && shares_.free_at_ <= now + (is_small ? kSmallLead : 0s));
   note(!goes);
   if (!goes) return std::max(shares_.free_at_, is_next ? now : now + kLinkSlice);

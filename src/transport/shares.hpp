@@ -44,6 +44,7 @@ class Shares {
     const Sharer& sharer_;
     Account* account_ = nullptr;
     bool is_waiting_ = false;
+    std::optional<Clock::time_point> seen_idle_since_;
   };
 
   /// With a rate, in bytes a second, all together keep to it.

@@ -7,6 +7,7 @@
 
 #include <deque>
 #include <future>
+#include <thread>
 
 #include "tenancy/fixture.hpp"
 #include "transport/socket.hpp"
@@ -68,6 +69,20 @@ TEST(Shares, ALinkThatIsPaidForMakesOthersWait) {
   first.charge(100_MiB);
   for (const bool is_small : {false, true})
     EXPECT_GT(second.ask(is_small).value_or(Clock::now()), Clock::now() + 50s);
+}
+
+TEST(Shares, ATurnIsKeptForOneThatIsLateButNotForOneThatStaysAway) {
+  Shares link(1_GiB);
+  const Sharer one;
+  const Sharer other;
+  Shares::Claim served(link, one);
+  Shares::Claim next(link, other);
+  ASSERT_FALSE(served.ask(false));
+  served.charge(64_KiB);
+  next.set_waiting(true);
+  std::this_thread::sleep_for(5ms);
+  EXPECT_TRUE(served.ask(false));
+  EXPECT_FALSE(served.ask(false));
 }
 
 TEST(Shares, ASendersWindowIsNarrowOnlyWhileTheLinkIsContested) {

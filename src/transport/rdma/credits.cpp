@@ -36,6 +36,7 @@ void Credits::on_reply(Reply& reply) {
   if (reply.payload.size() != sizeof credit) return on_failure({ErrorCode::protocol, ""});
   std::memcpy(&credit, reply.payload.data(), sizeof credit);
   asked_at_.reset();
+  if (credit.bytes == 0) return on_grant_();
   last_grant_ = static_cast<std::int64_t>(std::min(credit.bytes, 1_GiB));
   balance_ += last_grant_;
   if (credit.free_microseconds != 0) {

@@ -29,7 +29,9 @@ PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include pyth
 # The thread sanitizer of GCC 12 and older aborts where the kernel randomises addresses widely.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # These take minutes there, and run the same threads as others that are kept.
-SLOW_UNDER_TSAN := RandomOperations(On|With).*/shm|EverySearch|DemoCommand|WithoutFencing|ASplitValue|LargerThanAnyNode
+SLOW_UNDER_TSAN := RandomOperations(On|With).*/shm|EveryTransport.([^R]|R[^a]).*/shm|double.*/shm
+SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|RandomOperations(On[CO]|OnAn).*/tcp|Rolling.With|EverySearch
+SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|DemoCommand|WithoutFencing|ASplitValue|LargerThanAnyNode
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PIP_ROOT_USER_ACTION := ignore

@@ -110,6 +110,7 @@ struct Heat {
 
 /// What a client may move by RDMA before it asks again.
 struct Credit {
+  /// None if the client's turn has not come yet: it keeps its place, and asks again.
   std::uint64_t bytes = 0;
   /// For this long it may move any amount, since it has the node to itself.
   std::uint64_t free_microseconds = 0;

@@ -151,9 +151,12 @@ class BehindATap : public ::testing::Test {
     {
       const std::lock_guard lock(mutex_);
       capture_.at(side).insert(capture_.at(side).end(), buffer_.begin(), buffer_.begin() + got);
-      void* found = memmem(buffer_.data(), got, from_.data(), from_.size());
-      if (side == 1 && found != nullptr)
+      // Several replies may have come at once.
+      while (side == 1 && !from_.empty()) {
+        void* found = memmem(buffer_.data(), got, from_.data(), from_.size());
+        if (found == nullptr) break;
         std::copy(to_.begin(), to_.end(), static_cast<char*>(found));
+      }
     }
     return send(pair.at(1 - side).get(), buffer_.data(), got, MSG_NOSIGNAL) == got;
   }

@@ -3,6 +3,7 @@
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 STRICT ?=
+WHOLE ?=
 PYTHON ?= python3
 
 # pip would pick the compiler by another name than CMake, and so share no cached objects with it.
@@ -23,7 +24,7 @@ BUILD_ASAN := $(call variant,asan)
 BUILD_TSAN := $(call variant,tsan)
 BUILD_FUZZ := $(call variant,fuzz,-DFARSPAN_WERROR=OFF,--target fuzzers)
 RUN_TESTS := scripts/run-tests $(if $(STRICT),--may-skip gpu)
-PYTEST := -m pytest --quiet $(if $(STRICT),--may-skip gpu)
+PYTEST := -m pytest --quiet $(if $(STRICT),--may-skip gpu) $(if $(WHOLE),--whole)
 TORCH := build/venv/torch/bin/python
 PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include python src -type f)
 # The thread sanitizer of GCC 12 and older aborts where the kernel randomises addresses widely.
@@ -42,7 +43,8 @@ export PIP_ROOT_USER_ACTION := ignore
         format bench gpu-bundle install clean help configure everything peers python wheel \
         test-cpp test-python test-torch test-wheel bench-torch test-faults bench-reliability \
         test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run variants test-nbdkit \
-        test-store-faults test-serving bench-store bench-prefix bench-sharing
+        test-store-faults test-serving bench-store bench-prefix bench-sharing \
+        test-dpdk bench-dpdk bench-lookup
 
 build: configure ## Build build/bin/farspan and the library, and nbdkit's plug-in if it can
 	$(BUILD) build --target farspan_command farspan farspan_nbdkit
@@ -57,7 +59,8 @@ wheel: build/venv/wheel/ready ## Build a wheel in dist/ that carries its librari
 	@scripts/install-packages build python
 	rm -rf dist build/wheel
 	build/venv/wheel/bin/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir build/wheel .
-	PATH="$(CURDIR)/build/venv/wheel/bin:$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+	PATH="$(CURDIR)/build/venv/wheel/bin:$$PATH" auditwheel repair --exclude 'librte_*' \
+	  --wheel-dir dist build/wheel/*.whl
 
 test: test-cpp test-python ## Run these two:
 
@@ -68,7 +71,7 @@ test-python: python everything ##   the package, and topo, plan and doctor (ARGS
 	.venv/bin/python $(PYTEST) tests/python tests/machine $(ARGS)
 
 # Those that need `variants` come late, so that it can run beside the others.
-test-all: test-guest test-nbdkit test-run test-kubernetes test-wheel test-model test-torch
+test-all: test-guest test-dpdk test-nbdkit test-run test-kubernetes test-wheel test-model test-torch
 test-all: test-serving test-asan test-tsan test-fuzz test-no-cuda test-bench ## Run these:
 
 test-asan: python ##   the tests under the address and undefined-behaviour sanitizers
@@ -87,7 +90,7 @@ test-fuzz: ##   libFuzzer on users' files, the wire, the catalog and spill files
 	$(BUILD_FUZZ)
 	$(FIXED_ADDRESSES) tests/fuzz/run build-fuzz $(ARGS)
 
-test-no-cuda: ##   a build with no CUDA toolkit
+test-no-cuda: ##   a build with no CUDA toolkit and no DPDK
 	@scripts/install-packages build test
 	$(CONFIGURE) no-cuda
 	$(BUILD) build-no-cuda
@@ -95,6 +98,9 @@ test-no-cuda: ##   a build with no CUDA toolkit
 test-nbdkit: python everything ##   the block export, with fio
 	@scripts/install-packages nbdkit
 	.venv/bin/python $(PYTEST) tests/nbdkit $(ARGS)
+
+test-dpdk: python everything ##   DPDK on memif and af_packet
+	.venv/bin/python $(PYTEST) tests/dpdk $(ARGS)
 
 test-guest: python everything ##   RDMA over Soft-RoCE, NUMA placement and swap, in an emulated machine
 	@scripts/install-packages guest nbdkit
@@ -124,11 +130,14 @@ test-bench: build/venv/mooncake/ready
 test-bench: peers build/venv/torch/installed ##   a short run of the benchmarks, which judges no speed
 	@scripts/install-packages shaping
 	bench/run --build build-peers --smoke
-	$(BUILD) build-peers --target bench-reliability bench-paging bench-sharing bench-store-programs
+	$(BUILD) build-peers --target bench-reliability bench-paging bench-sharing bench-lookup \
+	  bench-store-programs
 	bench/store --smoke
+	bench/dpdk --farspan build-peers/bin/farspan --turns 1 --seconds 0.1
 	build-peers/bin/bench-reliability --smoke
 	build-peers/bin/bench-paging --smoke
 	build-peers/bin/bench-sharing --smoke
+	build-peers/bin/bench-lookup --smoke
 	$(TORCH) bench/pytorch/cpu.py --smoke
 	$(TORCH) bench/pytorch/gpu.py --smoke
 	$(TORCH) bench/pytorch/prefix.py --smoke
@@ -158,6 +167,13 @@ bench-reliability: everything ## Measure redundancy, failures, repair and placem
 bench-paging: everything ## Measure mappings against streams, and the cache against Leap (ARGS=...)
 	$(BUILD) build --target bench-paging
 	build/bin/bench-paging $(ARGS)
+
+bench-lookup: everything ## Measure pooling on the nodes against gathering at the client (ARGS=...)
+	$(BUILD) build --target bench-lookup
+	build/bin/bench-lookup $(ARGS)
+
+bench-dpdk: everything ## Measure DPDK on memif against TCP (ARGS=...)
+	bench/dpdk $(ARGS)
 
 bench-sharing: everything ## Measure fair shares, a crowd of clients and the cost of security (ARGS=...)
 	@scripts/install-packages shaping
@@ -197,6 +213,7 @@ clean: ## Remove all that was built
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-19s%s\n", $$1, $$2}'
 	@echo 'JOBS=N limits the compilers. STRICT=1 fails on warnings, and on skips other than GPU tests.'
+	@echo 'WHOLE=1 runs every test in the emulator, on each DPDK network and under the sanitizers.'
 
 # A new build folder leaves the tests out until they are asked for, so GoogleTest is not needed.
 configure:

@@ -12,11 +12,11 @@ function(farspan_find_nvcc)
     return()
   endif()
 
-  # Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for any other GPU.
+  # Machine code for Ampere, Ada, Hopper and Blackwell, and PTX that the driver compiles for any other GPU.
   execute_process(COMMAND ${FARSPAN_NVCC_PROGRAM} --list-gpu-arch
     OUTPUT_VARIABLE known_architectures ERROR_QUIET)
   set(command ${FARSPAN_NVCC_PROGRAM} -fatbin -std=c++17 -gencode arch=compute_75,code=compute_75)
-  foreach(architecture 80 90)
+  foreach(architecture 80 90 100)
     if(known_architectures MATCHES "compute_${architecture}")
       list(APPEND command -gencode arch=compute_${architecture},code=sm_${architecture})
     endif()
@@ -37,6 +37,9 @@ function(farspan_find_nvcc)
   endif()
   set(FARSPAN_NVCC_COMMAND ${command} PARENT_SCOPE)
 endfunction()
+
+file(GLOB FARSPAN_KERNEL_HEADERS
+  ${PROJECT_SOURCE_DIR}/include/farspan/kernel.hpp ${PROJECT_SOURCE_DIR}/include/farspan/kernel/*)
 
 set(FARSPAN_NVCC_COMMAND "")
 if(FARSPAN_NVCC)
@@ -65,7 +68,7 @@ const void* @name@() { return nullptr; }
   endif()
 
   add_custom_command(OUTPUT ${image}
-    COMMAND ${FARSPAN_NVCC_COMMAND} -I${PROJECT_SOURCE_DIR}/src
+    COMMAND ${FARSPAN_NVCC_COMMAND} -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
             ${CMAKE_CURRENT_SOURCE_DIR}/${kernels_SOURCE} -o ${image}
     DEPENDS ${kernels_SOURCE} ${kernels_DEPENDS}
     VERBATIM)

@@ -9,16 +9,11 @@ function(farspan_test name)
   target_link_libraries(${name}_test PRIVATE ${test_USES} GTest::gmock GTest::gtest_main)
   # Test code gains nothing from the optimiser, and takes three times as long to build with it.
   target_compile_options(${name}_test PRIVATE -O0)
-  # Most of the rest goes into reading GoogleTest's headers.
-  if(NOT DEFINED CMAKE_UNITY_BUILD)
-    set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON)
-    target_compile_options(${name}_test PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-  endif()
   gtest_discover_tests(${name}_test NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     PROPERTIES LABELS ${name} TIMEOUT 240)
 endfunction()
 
 foreach(folder support cuda_double unit catalog device pool paging store tenancy encryption watch
-               trace gpu rdma demo cli machine fuzz faults project)
+               trace gpu array rdma dpdk demo cli machine fuzz faults project)
   add_subdirectory(${folder})
 endforeach()

@@ -140,6 +140,7 @@ def cli(request, tmp_path):
 
 def pytest_addoption(parser):
     parser.addoption("--build", default="build", help="the build folder for tests of the command")
+    parser.addoption("--whole", action="store_true", help="where a share of a suite is the default")
     parser.addoption("--may-skip", metavar="MARKER", help="fail if any other test skips")
 
 

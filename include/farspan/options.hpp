@@ -13,9 +13,9 @@
 
 namespace farspan {
 
-enum class Transport { automatic, shm, tcp, rdma };
+enum class Transport { automatic, shm, tcp, rdma, dpdk };
 
-/// "auto", "shm", "tcp" or "rdma".
+/// "auto", "shm", "tcp", "rdma" or "dpdk".
 FARSPAN_API std::string_view to_string(Transport transport) noexcept;
 
 struct ConnectOptions {
@@ -62,6 +62,17 @@ struct ConnectOptions {
   std::optional<bool> tls_data{};
   /// A file for a Perfetto trace of this connection's fetches, copies and waits.
   std::optional<std::string> trace{};
+  /// For the transport dpdk: a PCI address or a virtual device, and the port's "IPV4/PREFIX". A
+  /// process has one port, which all of its connections and nodes share.
+  std::optional<std::string> dpdk_port{};
+  std::optional<std::string> dpdk_address{};
+  /// The router to nodes in other subnets.
+  std::optional<std::string> dpdk_gateway{};
+  std::optional<unsigned> dpdk_mtu{};
+  /// More arguments for DPDK, with spaces between them.
+  std::optional<std::string> dpdk_args{};
+  /// "cuda:N", to which reads then go through gpudev and not through staging.
+  std::optional<std::string> dpdk_gpu{};
 };
 
 struct ServeOptions {
@@ -123,6 +134,11 @@ struct ServeOptions {
   std::optional<std::uint64_t> bandwidth{};
   /// HOST:PORT for Prometheus metrics and health probes over HTTP.
   std::optional<std::string> metrics{};
+  /// As in ConnectOptions. With a port, it serves the transport dpdk too.
+  std::optional<std::string> dpdk_port{};
+  std::optional<std::string> dpdk_address{};
+  std::optional<unsigned> dpdk_mtu{};
+  std::optional<std::string> dpdk_args{};
 };
 
 }  // namespace farspan

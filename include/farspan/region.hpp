@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "farspan/array.hpp"
+#include "farspan/lookup.hpp"
 #include "farspan/mapping.hpp"
 #include "farspan/redundancy.hpp"
 #include "farspan/stream.hpp"
@@ -57,8 +59,17 @@ class FARSPAN_API Region {
   [[nodiscard]] Transfer scatter(std::span<const WriteItem> items,
                                  const TransferOptions& options = {});
 
+  /// Starts adding up each bag's rows, on the nodes that hold them. `results` is on the host, and
+  /// gets `table.width` numbers for each bag. Keep it and the lists of `bags` alive and unchanged
+  /// until the lookup has finished or is destroyed.
+  [[nodiscard]] Lookup lookup(const Table& table, const Bags& bags, std::span<float> results,
+                              const LookupOptions& options = {}) const;
+
   [[nodiscard]] Stream stream(const StreamOptions& options = {}) const;
   [[nodiscard]] Cache cache(const CacheOptions& options = {}) const;
+  /// The first one on a GPU loads a kernel, which may wait for the whole device.
+  [[nodiscard]] DeviceArray array(const ArrayOptions& options = {}) const;
+  [[nodiscard]] Feed feed(const StreamOptions& options = {}) const;
   /// Throws ErrorCode::unsupported, with the fix, where userfaultfd is forbidden.
   [[nodiscard]] Mapping map(const MapOptions& options = {}) const;
   /// In the handle's mode.
@@ -66,12 +77,13 @@ class FARSPAN_API Region {
 
   /// Waits for this handle's earlier writes. Throws the first error of any write that has failed
   /// or been cancelled since the last flush. A stream's chunk and a cache's pin count as writes
-  /// once they are let go, and so does all that has been written to a mapping.
+  /// once they are let go, and so does all that has been written to a mapping, or to a device array
+  /// by the work that is in its queue.
   void flush(Deadline deadline = {});
 
   /// Looks the region up again. Afterwards reads see all that was flushed before the call.
-  /// Caches and mappings drop the pages that they have not changed; a pinned one goes once it is
-  /// let go. Throws ErrorCode::not_found if the region has been removed.
+  /// Caches, mappings and device arrays drop what they have not changed; a pinned page goes once it
+  /// is let go. Throws ErrorCode::not_found if the region has been removed.
   void refresh(Deadline deadline = {});
 
   /// Extends a scratch region to `size` bytes. The new bytes are zeros.

@@ -24,6 +24,20 @@ struct OperationStats {
   Duration longest{};
 };
 
+/// The frames of a process's DPDK port, since it was opened.
+struct FrameCounts {
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+  /// Of those sent, the ones that stood in for lost ones.
+  std::uint64_t resent = 0;
+  /// Of those received, the ones that were dropped: cut short, of no connection here, seen before
+  /// or out of date, and with a wrong checksum.
+  std::uint64_t too_short = 0;
+  std::uint64_t foreign = 0;
+  std::uint64_t replayed = 0;
+  std::uint64_t damaged = 0;
+};
+
 /// Totals since `connect`. Each figure is read on its own, so while transfers run they may be a
 /// moment apart.
 struct Statistics {
@@ -47,6 +61,8 @@ struct Statistics {
   /// Where this connection's trace goes, or empty, and the events that are missing from it.
   std::string trace_file{};
   std::uint64_t trace_events_dropped = 0;
+  /// Zeros unless the transport is dpdk.
+  FrameCounts frames{};
 };
 
 }  // namespace farspan

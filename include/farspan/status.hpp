@@ -141,10 +141,10 @@ struct Path {
 };
 
 /// How bytes get between a NIC and a buffer. With `staging` they are copied through pinned host
-/// memory. `pinned` is for host buffers, and the other two are GPUDirect RDMA.
-enum class Method { staging, pinned, dma_buf, peermem };
+/// memory. `pinned` is for host buffers, the next two are GPUDirect RDMA, and `gpudev` is DPDK's.
+enum class Method { staging, pinned, dma_buf, peermem, gpudev };
 
-/// "staging", "pinned", "dma-buf" or "peermem".
+/// "staging", "pinned", "dma-buf", "peermem" or "gpudev".
 FARSPAN_API std::string_view to_string(Method method) noexcept;
 
 /// Bytes that went through staging for one reason.

@@ -9,6 +9,7 @@ endif()
 add_library(farspan_nbdkit MODULE disk.cpp parameters.cpp plugin.cpp swap.cpp)
 set_target_properties(farspan_nbdkit PROPERTIES PREFIX "" OUTPUT_NAME nbdkit-farspan-plugin)
 target_include_directories(farspan_nbdkit SYSTEM PRIVATE ${nbdkit_INCLUDE_DIRS})
+target_compile_definitions(farspan_nbdkit PRIVATE NBDKIT_API_VERSION=2)
 target_link_libraries(farspan_nbdkit PRIVATE farspan_api)
 # It carries the library, as the command does, and keeps that to itself. It is never unloaded,
 # because a name lookup that was given up may still be running on a thread.

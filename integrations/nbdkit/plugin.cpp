@@ -1,6 +1,5 @@
 // What nbdkit calls. No exception gets past this file.
 
-#define NBDKIT_API_VERSION 2
 #define THREAD_MODEL NBDKIT_THREAD_MODEL_PARALLEL
 #include <nbdkit-plugin.h>
 

@@ -29,9 +29,10 @@ from farspan._future import Future
 from farspan._mapping import Mapping, MapStats
 from farspan._native import Chunk, Notifier, Pin
 from farspan._pool import Node, Pool, connect, serve
-from farspan._region import Region
+from farspan._region import LookupReport, Region
 from farspan._registration import Registration
 from farspan._status import (
+    FrameCounts,
     Holding,
     NodeInfo,
     OperationStats,
@@ -64,10 +65,12 @@ __all__ = [
     "DeviceError",
     "Error",
     "FencedError",
+    "FrameCounts",
     "Future",
     "Holding",
     "InvalidArgumentError",
     "LoadResult",
+    "LookupReport",
     "LostError",
     "MapStats",
     "Mapping",

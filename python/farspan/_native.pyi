@@ -127,6 +127,20 @@ class Region:
         /,
     ) -> Transfer: ...
     def gather_rows(self, offsets: object, rows: object, queue: int, /) -> Transfer: ...
+    def lookup(
+        self,
+        results: object,
+        indices: object,
+        starts: object,
+        weights: object,
+        offset: int,
+        rows: int | None,
+        dtype: str,
+        pooling: str,
+        on_nodes: bool,
+        timeout: float | None,
+        /,
+    ) -> tuple[int, int, str]: ...
     def scatter(
         self,
         items: Iterable[object],

@@ -5,7 +5,8 @@ import weakref
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 from farspan import _native
 from farspan._arguments import (
@@ -24,6 +25,7 @@ from farspan._arguments import (
     to_offset,
     to_size,
     to_tenant,
+    to_word,
 )
 from farspan._cache import Cache
 from farspan._closing import Closing
@@ -36,6 +38,14 @@ if TYPE_CHECKING:
     from farspan._pool import Pool
 
 Items = Iterable[tuple[SupportsIndex, Buffer]]
+
+
+@dataclass(frozen=True)
+class LookupReport:
+    rows_on_nodes: int
+    rows_on_client: int
+    #: One cause of the latter, or empty if there are none.
+    reason: str
 
 
 def _finish(transfer: _native.Transfer) -> None:
@@ -164,6 +174,42 @@ class Region(Closing):
     def scatter(self, items: Items, *, queue: Queue = None, timeout: float | None = None) -> None:
         """Many writes as one transfer. They must not overlap."""
         _finish(self._live.scatter(items, to_handle(queue), timeout, False, False))
+
+    def lookup(
+        self,
+        results: Buffer,
+        indices: Buffer,
+        starts: Buffer,
+        *,
+        weights: Buffer | None = None,
+        pooling: Literal["sum", "mean"] = "sum",
+        dtype: object = "float32",
+        offset: SupportsIndex = 0,
+        rows: SupportsIndex | None = None,
+        on_nodes: bool = True,
+        timeout: float | None = None,
+    ) -> LookupReport:
+        """Adds up bags of a table's rows, on the nodes that hold them.
+
+        The table starts at `offset`, and has `rows` rows of `dtype`, or as many as fit. `results`
+        is float32, with a row of the table's width for each bag. `indices` lists the rows of all
+        bags in turn, and `starts` says where each bag begins there; both are int64. `weights` has
+        a float32 for each index. All are arrays on the host.
+        """
+        return LookupReport(
+            *self._live.lookup(
+                results,
+                indices,
+                starts,
+                weights,
+                to_offset(offset),
+                None if rows is None else to_size(rows, "rows"),
+                to_dtype(dtype),
+                to_word(pooling, "pooling"),
+                bool(on_nodes),
+                timeout,
+            )
+        )
 
     def read_into_async(
         self,

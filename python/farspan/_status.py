@@ -174,6 +174,22 @@ class OperationStats:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FrameCounts:
+    """The frames of this process's DPDK port, since it was opened."""
+
+    sent: int
+    received: int
+    #: Of those sent, the ones that stood in for lost ones.
+    resent: int
+    #: Of those received, the ones that were dropped: cut short, of no connection here, seen before
+    #: or out of date, and with a wrong checksum.
+    too_short: int
+    foreign: int
+    replayed: int
+    damaged: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Statistics:
     """Totals since `connect`. Times are seconds."""
 
@@ -196,3 +212,5 @@ class Statistics:
     #: Where this connection's trace goes, or empty, and the events that are missing from it.
     trace_file: str
     trace_events_dropped: int
+    #: Zeros unless the transport is dpdk.
+    frames: FrameCounts

@@ -24,6 +24,7 @@ void bind_tenants(nb::class_<Held<Pool>>& pool);
 void bind_transfers(nb::module_& module, RegionClass& region);
 void bind_streams(nb::module_& module, RegionClass& region);
 void bind_caches(nb::module_& module, RegionClass& region);
+void bind_lookups(RegionClass& region);
 void bind_mappings(nb::module_& module);
 void bind_stores(nb::module_& module);
 

@@ -42,6 +42,7 @@ void bind_region(nb::module_& module) {
   bind_transfers(module, type);
   bind_streams(module, type);
   bind_caches(module, type);
+  bind_lookups(type);
 }
 
 }  // namespace

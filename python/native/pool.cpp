@@ -210,6 +210,18 @@ nb::dict fields(const OperationStats& stats) {
   return all;
 }
 
+nb::dict fields(const FrameCounts& frames) {
+  nb::dict all;
+  all["sent"] = frames.sent;
+  all["received"] = frames.received;
+  all["resent"] = frames.resent;
+  all["too_short"] = frames.too_short;
+  all["foreign"] = frames.foreign;
+  all["replayed"] = frames.replayed;
+  all["damaged"] = frames.damaged;
+  return all;
+}
+
 nb::dict fields(const Statistics& stats) {
   nb::dict all;
   all["elapsed"] = to_seconds(stats.elapsed);
@@ -225,6 +237,7 @@ nb::dict fields(const Statistics& stats) {
   all["waited"] = to_seconds(stats.waited);
   all["trace_file"] = stats.trace_file;
   all["trace_events_dropped"] = stats.trace_events_dropped;
+  all["frames"] = fields(stats.frames);
   return all;
 }
 

@@ -2,7 +2,8 @@ farspan_layer(api
   SOURCES cache.cpp mapping.cpp node.cpp pool.cpp region.cpp store.cpp stream.cpp transfer.cpp
   USES farspan_base
   PRIVATE farspan_node farspan_paging)
-target_sources(farspan_api PRIVATE activity.cpp file.cpp managed.cpp statistics.cpp tenants.cpp)
+target_sources(farspan_api
+  PRIVATE activity.cpp array.cpp file.cpp lookup.cpp managed.cpp statistics.cpp tenants.cpp)
 set_source_files_properties(node.cpp
   PROPERTIES COMPILE_DEFINITIONS FARSPAN_VERSION="${PROJECT_VERSION}")
 

@@ -15,6 +15,7 @@
 #include "client/region.hpp"
 #include "node/node.hpp"
 #include "protocol/encoding.hpp"
+#include "transport/dpdk/library.hpp"
 
 namespace farspan {
 namespace {
@@ -38,7 +39,16 @@ std::shared_ptr<client::Pool> connect_embedded(ClientSettings settings) {
   own.drain_timeout = own.ramp = 0s;
   own.repair_rate = own.scrub_rate = own.headroom = 0;
   const bool over_rdma = settings.transport == Transport::rdma;
-  const bool over_tcp = over_rdma || settings.transport == Transport::tcp;
+  const bool over_dpdk = settings.transport == Transport::dpdk;
+  const bool over_tcp = over_rdma || over_dpdk || settings.transport == Transport::tcp;
+  if (over_dpdk) {
+    // First, since only a client's settings can name a gateway or a GPU.
+    transport::dpdk::open_station(transport::dpdk::Setup::of(settings));
+    own.dpdk_port = settings.dpdk_port;
+    own.dpdk_address = settings.dpdk_address;
+    own.dpdk_mtu = settings.dpdk_mtu;
+    own.dpdk_args = settings.dpdk_args;
+  }
   own.rdma_devices = over_rdma ? *settings.rdma_devices : "off";
   const auto node =
       std::make_shared<node::Node>(own, over_tcp ? node::Reach::pool : node::Reach::own_process);

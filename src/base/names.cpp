@@ -38,6 +38,7 @@ std::string_view to_string(Transport transport) noexcept {
     case Transport::shm: return "shm";
     case Transport::tcp: return "tcp";
     case Transport::rdma: return "rdma";
+    case Transport::dpdk: return "dpdk";
   }
   return "unknown";
 }
@@ -48,6 +49,7 @@ std::string_view to_string(Method method) noexcept {
     case Method::pinned: return "pinned";
     case Method::dma_buf: return "dma-buf";
     case Method::peermem: return "peermem";
+    case Method::gpudev: return "gpudev";
   }
   return "unknown";
 }

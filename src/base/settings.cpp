@@ -35,11 +35,11 @@ bool parse_switch(std::string_view text) {
 Transport parse_transport(std::string_view text) {
   const std::string word = lowercase(trim(text));
   for (const Transport transport :
-       {Transport::automatic, Transport::shm, Transport::tcp, Transport::rdma}) {
+       {Transport::automatic, Transport::shm, Transport::tcp, Transport::rdma, Transport::dpdk}) {
     if (word == to_string(transport)) return transport;
   }
-  fail(ErrorCode::invalid_argument,
-       "{} is not a transport of this build; use auto, shm, tcp or rdma", quote(text));
+  fail(ErrorCode::invalid_argument, "{} is not a transport; use auto, shm, tcp, rdma or dpdk",
+       quote(text));
 }
 
 std::string parse_numa(std::string_view text) {
@@ -97,7 +97,7 @@ constexpr std::array kClientTable{
     row<C, &C::tls_data, parse_switch>("tls-data", "", "false",
                                        "Keep TCP data under TLS too; this rules out RDMA"),
     row<C, &C::transport, parse_transport>(
-        "transport", "auto|shm|tcp|rdma", "auto",
+        "transport", "auto|shm|tcp|rdma|dpdk", "auto",
         "How data moves; auto takes shared memory on this machine, then RDMA, then TCP"),
     row<C, &C::timeout, parse_duration>("timeout", "TIME", "10s",
                                         "How long a node may stay silent before a call fails"),
@@ -141,6 +141,18 @@ constexpr std::array kClientTable{
     row<C, &C::pin_slabs, parse_switch>(
         "pin-slabs", "", "false",
         "Pin the slabs of nodes on this machine, so that a GPU copies from them with no staging"),
+    row<C, &C::dpdk_port, parse_text>(
+        "dpdk-port", "DEVICE", "",
+        "The port for the transport dpdk: a PCI address, or a virtual device of DPDK's"),
+    row<C, &C::dpdk_address, parse_text>("dpdk-address", "IP/PREFIX", "",
+                                         "That port's IPv4 address and subnet"),
+    row<C, &C::dpdk_gateway, parse_text>("dpdk-gateway", "IP", "",
+                                         "The router to nodes in other subnets"),
+    row<C, &C::dpdk_mtu, parse_count>("dpdk-mtu", "N", "1500",
+                                      "The largest packet that its network carries"),
+    row<C, &C::dpdk_args, parse_text>("dpdk-args", "TEXT", "", "More arguments for DPDK"),
+    row<C, &C::dpdk_gpu, parse_text>("dpdk-gpu", "cuda:N", "",
+                                     "The GPU that reads reach through gpudev, with no staging"),
     row<C, &C::topology, parse_text>(
         "topology", "FILE", "", "Which NICs are near which GPUs; by default this machine is asked"),
     row<C, &C::trace, parse_text>(
@@ -207,6 +219,14 @@ constexpr std::array kNodeTable{
         "The NUMA node for slabs and threads; auto takes that of the NIC with this node's address"),
     row<N, &N::rdma_devices, parse_devices>("rdma-devices", "auto|off|LIST", "auto",
                                             "The RDMA ports to offer, such as mlx5_0,mlx5_1:2"),
+    row<N, &N::dpdk_port, parse_text>(
+        "dpdk-port", "DEVICE", "",
+        "The port for the transport dpdk: a PCI address, or a virtual device of DPDK's"),
+    row<N, &N::dpdk_address, parse_text>("dpdk-address", "IP/PREFIX", "",
+                                         "That port's IPv4 address and subnet"),
+    row<N, &N::dpdk_mtu, parse_count>("dpdk-mtu", "N", "1500",
+                                      "The largest packet that its network carries"),
+    row<N, &N::dpdk_args, parse_text>("dpdk-args", "TEXT", "", "More arguments for DPDK"),
     row<N, &N::lease_timeout, parse_duration>("lease-timeout", "TIME", "30s",
                                               "How long a silent writer keeps its leases"),
     row<N, &N::scratch_timeout, parse_duration>(
@@ -259,6 +279,10 @@ void fill(Settings& settings, std::span<const Setting<Settings>> table) {
   require(*settings.spin >= 0s && *settings.spin <= 1s, "spin", "from 0 to 1 s");
   settings.rdma_devices = with_context([] { return "rdma-devices"; },
                                        [&] { return parse_devices(*settings.rdma_devices); });
+  require(*settings.dpdk_mtu >= kLeastDpdkMtu && *settings.dpdk_mtu <= 9600, "dpdk-mtu",
+          "from 576 to 9600");
+  require(!settings.dpdk_port || settings.dpdk_address, "dpdk-address",
+          "given with dpdk-port, as in 10.1.0.5/24");
   if (settings.log_level) log::set_level(*settings.log_level);
 }
 
@@ -284,6 +308,9 @@ ClientSettings resolve(ClientSettings settings) {
   if (!settings.token_file.value_or("").empty()) settings.secret_file = "";
   require(!*settings.tls_data || settings.transport != Transport::rdma, "transport",
           "other than rdma with tls-data, since RDMA cannot be put under TLS");
+  require(settings.dpdk_port || settings.transport != Transport::dpdk, "dpdk-port",
+          "given for the transport dpdk, as in 0000:3b:00.0; `dpdk-devbind.py --status` lists "
+          "this machine's ports");
   require_timeout(*settings.timeout, "timeout");
   require_timeout(*settings.queue_timeout, "queue-timeout");
   require(*settings.hedge >= 1ms && *settings.hedge <= 24h * 365, "hedge", "from 1 ms to a year");

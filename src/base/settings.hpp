@@ -9,6 +9,8 @@
 
 namespace farspan {
 
+inline constexpr unsigned kLeastDpdkMtu = 576;
+
 /// Everything that can be set for a client.
 struct ClientSettings : ConnectOptions {
   std::optional<std::string> pool{};

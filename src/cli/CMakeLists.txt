@@ -13,4 +13,7 @@ target_link_libraries(farspan_command
 if(TARGET farspan_run_shim)
   add_dependencies(farspan_command farspan_run_shim farspan_run_heap)
 endif()
+if(TARGET farspan_dpdk)
+  add_dependencies(farspan_command farspan_dpdk)
+endif()
 farspan_off_the_data_path(farspan_command)

@@ -169,6 +169,8 @@ struct DemoCommand {
     options.size = size.value_or(options.size);
     settings.transport = settings.transport.value_or(Transport::tcp);
     options.connect = settings;
+    // Without a pool, the demo brings its own port.
+    if (settings.transport == Transport::dpdk && !options.pool) settings.transport = Transport::tcp;
     resolve(settings);  // Only to check them: the defaults depend on the CPUs left for transfer.
 
     const demo::Report report = [&] {
@@ -237,7 +239,7 @@ void add_options(Command& command, DemoCommand& state) {
                }});
   command.add({.name = "--redundancy",
                .placeholder = "none|2x|3x|K+R",
-               .help = "How the matrix is kept; by default 2+1, or none with --pool",
+               .help = "How the matrix is kept; by default 2+1, or none with --pool or over DPDK",
                .assign = [&options](std::string_view text) { options.redundancy = text; }});
   command.add_json(state.json);
   command.add_settings(state.settings);

@@ -15,6 +15,10 @@ struct Source {
 Obstacle obstacle_of(const Slab* slab, bool has_keys, Lane& lane) {
   if (slab == nullptr) return Obstacle::degraded;
   if (slab->pinned_window() != nullptr) return Obstacle::none;
+  if (slab->peer->transport() == Transport::dpdk) {
+    if (!has_keys) return Obstacle::no_gpudev;
+    return slab->peer->link(lane).is_prompt() ? Obstacle::none : Obstacle::degraded;
+  }
   if (!slab->peer->has_rails()) return Obstacle::no_rails;
   if (!has_keys) return Obstacle::unregistered;
   const bool is_ready = slab->open_grant() != nullptr && slab->peer->link(lane).is_prompt();
@@ -54,14 +58,15 @@ void DirectFetch::start() {
   pending_ = 0;
   const Segment& segment = step().segment();
   for (std::uint32_t piece = segment.piece; piece < segment.piece + segment.width; ++piece) {
-    const auto [slab, obstacle] = find_source(holders(), segment, redundancy(), piece,
-                                              step().keys() != nullptr, step().lane());
+    const auto [slab, obstacle] =
+        find_source(holders(), segment, redundancy(), piece,
+                    step().keys() != nullptr || step().takes_cargo(), step().lane());
     if (obstacle != Obstacle::none) return give_up();
     Leg& own = leg(slab->piece);
     own.is_in_place = true;
     const transport::Window* window = slab->pinned_window();
     sources_.emplace_back(&own, window);
-    if (slab->peer->transport() == Transport::rdma) {
+    if (slab->peer->transport() == Transport::rdma || step().takes_cargo()) {
       submit(own, protocol::Type::read,
              redundancy().extra() == 0 ? Leg::Alert::never : Leg::Alert::when_slow, true);
       ++pending_;

@@ -7,9 +7,9 @@ namespace farspan::client {
 
 class Lane;
 
-/// Reads a segment straight into a GPU's memory, by a NIC or from a pinned window, and verifies it
-/// by sums that the GPU computes. It knows only the case in which all is well. At any trouble it
-/// has the step start over through staging, where a Fetch can do more.
+/// Reads a segment straight into a GPU's memory, by a NIC, as cargo or from a pinned window, and
+/// verifies it by sums that the GPU computes. It knows only the case in which all is well. At any
+/// trouble it has the step start over through staging, where a Fetch can do more.
 class DirectFetch final : public Errand {
  public:
   explicit DirectFetch(Step& step) : Errand(step) {}

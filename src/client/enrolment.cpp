@@ -61,6 +61,11 @@ void Enrolment::enrol_host(Enrolled& entry) {
 }
 
 void Enrolment::enrol_gpu(Enrolled& entry, Gateway& gateway) {
+  if (pool_->network().places_on(entry.backend)) {
+    method_ = Method::gpudev;
+    reason_ = gateway.route().reason;
+    return;
+  }
   const std::string& wanted = *pool_->settings().gpudirect;
   if (wanted == "off") fail(ErrorCode::unsupported, "gpudirect is off");
   const transport::rdma::Fabric& nics = fabric();

@@ -128,6 +128,7 @@ void Errand::submit(Leg& leg, protocol::Type type, Leg::Alert alert, bool in_pla
   leg.repeatable = true;  // A repeated write has the same version and bytes.
   leg.grant = leg.slab->open_grant();
   leg.memory = in_place ? step_.keys() : nullptr;
+  leg.lands_as_cargo = step_.takes_cargo();
   leg.near_nics = step_.operation().near_nics();
   leg.is_prefetch = step_.operation().is_prefetch();
   link(leg).submit(leg);

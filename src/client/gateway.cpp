@@ -11,6 +11,8 @@ std::string_view explain(Obstacle obstacle) {
   switch (obstacle) {
     case Obstacle::none: break;
     case Obstacle::no_rails: return "the node is not reached by RDMA, and its slabs are not pinned";
+    case Obstacle::no_gpudev:
+      return "over DPDK only reads for the GPU in dpdk-gpu go straight there, and not under TLS";
     case Obstacle::unregistered: return "the buffer is not registered";
     case Obstacle::refused: return "the buffer's registration chose staging";
     case Obstacle::partial: return "they are parts of blocks, or not aligned to 16 bytes";

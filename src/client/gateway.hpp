@@ -9,7 +9,17 @@
 namespace farspan::client {
 
 /// Why a segment goes through staging.
-enum class Obstacle { none, no_rails, unregistered, refused, partial, parity, encrypted, degraded };
+enum class Obstacle {
+  none,
+  no_rails,
+  no_gpudev,
+  unregistered,
+  refused,
+  partial,
+  parity,
+  encrypted,
+  degraded
+};
 
 /// How a client reaches one GPU: the NICs that are near it, and which way its bytes have gone.
 /// Thread-safe.

@@ -155,7 +155,10 @@ Registry::Entry Job::find_enrolled(const Segment& segment) {
 Obstacle Job::obstacle(const Segment& segment, const Enrolled* enrolled) const {
   if (operation_.region_.cipher() != nullptr) return Obstacle::encrypted;
   const Redundancy redundancy = operation_.region_.atlas().redundancy();
-  const bool has_keys = enrolled != nullptr && enrolled->keys;
+  const Network& network = lane_.network();
+  if (network.station() != nullptr && operation_.terms_.writes) return Obstacle::no_gpudev;
+  const bool has_keys =
+      (enrolled != nullptr && enrolled->keys) || network.places_on(operation_.terms_.backend);
   const Obstacle found = operation_.terms_.writes
                              ? Put::obstacle(segment.column->holders(), redundancy, has_keys)
                              : DirectFetch::obstacle(segment, redundancy, has_keys, lane_);

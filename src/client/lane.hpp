@@ -23,6 +23,7 @@ class Lane {
 
   [[nodiscard]] std::size_t index() const { return index_; }
   [[nodiscard]] transport::Loop& loop() { return loop_; }
+  [[nodiscard]] const Network& network() const { return network_; }
   [[nodiscard]] Buffers& buffers() { return buffers_; }
   /// Only if there is a fabric.
   [[nodiscard]] transport::rdma::Hub& hub() {

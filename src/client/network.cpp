@@ -2,6 +2,8 @@
 
 #include "base/fail.hpp"
 #include "base/system.hpp"
+#include "transport/dpdk/library.hpp"
+#include "transport/dpdk/station.hpp"
 
 namespace farspan::client {
 
@@ -15,6 +17,12 @@ Network::Network(const ClientSettings& settings)
     fail(ErrorCode::unsupported, "RDMA cannot be used: {}; or use the transport tcp or auto",
          obstacle_);
   }
+  if (settings.transport == Transport::dpdk)
+    station_ = &transport::dpdk::open_station(transport::dpdk::Setup::of(settings));
+}
+
+bool Network::places_on(const device::Backend* backend) const {
+  return station_ != nullptr && !*settings_.tls_data && station_->places_on(backend);
 }
 
 Fabric* Network::fabric() {

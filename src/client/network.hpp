@@ -3,15 +3,26 @@
 #include <mutex>
 
 #include "base/settings.hpp"
+#include "transport/link.hpp"
 #include "transport/rdma/hub.hpp"
+
+namespace farspan::device {
+class Backend;
+}
 
 namespace farspan::client {
 
-/// A client's RDMA devices. They are opened when they are first needed. Thread-safe.
+/// A client's DPDK port or its RDMA devices. Those are opened when they are first needed.
+/// Thread-safe.
 class Network {
  public:
-  /// Throws `unsupported`, with the cause and the fix, if the transport is rdma and cannot be had.
+  /// Throws `unsupported`, with the cause and the fix, if a transport is asked for in vain.
   explicit Network(const ClientSettings& settings);
+
+  /// Null unless the transport is dpdk.
+  [[nodiscard]] transport::dpdk::Station* station() const { return station_; }
+  /// Whether that takes cargo for this device.
+  [[nodiscard]] bool places_on(const device::Backend* backend) const;
 
   /// Null if there is no RDMA, and then `obstacle` says why.
   [[nodiscard]] transport::rdma::Fabric* fabric();
@@ -29,6 +40,7 @@ class Network {
   void open();
 
   const ClientSettings& settings_;
+  transport::dpdk::Station* station_ = nullptr;
   transport::rdma::RateCap cap_;
   const std::uint64_t seed_;
   std::mutex mutex_;  // Guards the rest, until it has been tried.

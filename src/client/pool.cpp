@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "client/access.hpp"
+#include "transport/dpdk/station.hpp"
 
 namespace farspan::client {
 namespace {
@@ -21,6 +22,10 @@ Pool::Pool(ClientSettings settings, std::vector<transport::Endpoint> nodes,
     fail(ErrorCode::unsupported,
          "node {} offers no shared memory: {}; use the transport tcp or auto",
          session_.contact().address, kNotLocal);
+  }
+  if (const auto* station = network_.station(); station && !station->setup().gpu.is_host()) {
+    if (network_.places_on(&device::backend(station->setup().gpu)))
+      gateways_.of(station->setup().gpu).note_method(Method::gpudev, station->describe_placing());
   }
   lanes_.resize(2 * lane_count());
   for (std::size_t i = 0; i < lane_count(); ++i)
@@ -108,6 +113,7 @@ std::vector<Path> Pool::paths() const {
 
 Statistics Pool::statistics() const {
   Statistics stats = meter_.read();
+  if (network_.station() != nullptr) stats.frames = network_.station()->counts();
   const std::lock_guard lock(mutex_);
   for (const auto& [id, peer] : peers_) {
     stats.bytes_read += peer->bytes_read.total();

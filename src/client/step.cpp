@@ -57,6 +57,10 @@ codec::PieceSet Step::prepare_for_writing() {
   return wanted;
 }
 
+bool Step::takes_cargo() const {
+  return is_direct() && !writes() && lane_->network().station() != nullptr;
+}
+
 bool Step::writes() const { return operation_->terms_.writes; }
 
 /// A read that would sweep the cache clean gains nothing from passing through it.

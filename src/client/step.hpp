@@ -66,6 +66,8 @@ class Step final : public Passenger {
   [[nodiscard]] const transport::rdma::Registered* keys() const { return keys_; }
   /// Whether `blocks` is a GPU's memory.
   [[nodiscard]] bool is_direct() const { return room_.sums != nullptr; }
+  /// Whether DPDK's frames can be put in place there.
+  [[nodiscard]] bool takes_cargo() const;
   [[nodiscard]] const std::uint32_t* sums() const { return room_.sums; }
   /// Null unless the region is encrypted.
   [[nodiscard]] const codec::Cipher* cipher() const { return cipher_; }

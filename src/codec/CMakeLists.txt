@@ -1,5 +1,6 @@
 farspan_layer(codec
-  SOURCES block.cpp cipher.cpp crc.cpp mend.cpp mixer.cpp stripes.cpp value_cipher.cpp value_sums.cpp
+  SOURCES block.cpp cipher.cpp crc.cpp mend.cpp mixer.cpp rows.cpp stripes.cpp value_cipher.cpp
+          value_sums.cpp
   USES farspan_base PRIVATE OpenSSL::Crypto PkgConfig::isal)
 target_include_directories(farspan_codec SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
@@ -18,3 +19,5 @@ endif()
 # A put's bytes are seldom cached, and this far ahead they are hashed a tenth faster.
 set_source_files_properties(value_sums.cpp xxh3_avx2.cpp xxh3_avx512.cpp PROPERTIES
   COMPILE_DEFINITIONS XXH_PREFETCH_DIST=2048)
+# Vectorised, and with no fused multiplication, which would round otherwise on some processors.
+set_source_files_properties(rows.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")

@@ -35,6 +35,10 @@ constexpr CrcKernel kCrcIsal{"isa-l", isal_sum, isal_copy, isal_copy, isal_exten
 
 }  // namespace
 
+std::uint32_t crc32c(std::uint32_t state, const void* data, std::size_t size) {
+  return isal_crc(state, data, static_cast<int>(size));
+}
+
 std::vector<const CrcKernel*> supported_crc_kernels() {
   std::vector<const CrcKernel*> kernels;
 #ifdef __x86_64__

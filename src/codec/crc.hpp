@@ -14,6 +14,9 @@ std::vector<const CrcKernel*> supported_crc_kernels();
 /// The fastest of them.
 const CrcKernel& crc_kernel();
 
+/// Goes on from `state`, which is neither inverted before nor after.
+std::uint32_t crc32c(std::uint32_t state, const void* data, std::size_t size);
+
 /// Tells whether bytes have changed. It is a 64-bit CRC that no format in use shares, since data
 /// that carries its own CRC always has the same one.
 std::uint64_t digest(ConstBuffer bytes);

@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
+#include <vector>
 
 #include "base/fail.hpp"
 #include "base/pages.hpp"
 #include "device/cuda_backend.hpp"
 #include "device/host_shown.hpp"
+#include "device/sweep_kernel.hpp"
 #include "topology/numa.hpp"
 
 namespace farspan::device {
@@ -83,6 +86,18 @@ class HostBackend final : public Backend {
       fail(ErrorCode::invalid_argument, "the buffer of {} bytes is a null pointer", buffer.size());
     }
     return buffer;
+  }
+
+  void clear(Buffer memory) override { std::memset(memory.data(), 0, memory.size()); }
+  void sweep(const sweep_kernel::Job& job, unsigned threads, Queue /*queue*/) override {
+    // Each has one write-back under way at a time.
+    constexpr unsigned kMostThreads = 16;
+    threads = job.task == sweep_kernel::Task::save_dirty ? std::min(threads, kMostThreads) : 1;
+    std::vector<std::jthread> others;
+    for (unsigned thread = 1; thread < threads; ++thread) {
+      others.emplace_back([&, thread] { sweep_kernel::run(job, thread, threads); });
+    }
+    sweep_kernel::run(job, 0, threads);
   }
 };
 

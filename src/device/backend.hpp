@@ -16,6 +16,13 @@
 /// so.
 namespace farspan::device {
 
+namespace place_kernel {
+struct Job;
+}
+namespace sweep_kernel {
+struct Job;
+}
+
 /// Owns memory. Whatever uses it must have finished before it is destroyed.
 class Memory {
  public:
@@ -124,6 +131,19 @@ class Backend {
   /// around it that is known to be, so that a batch within one allocation needs only one check.
   virtual ConstBuffer check(ConstBuffer buffer) = 0;
 
+  // These serve kernels that talk to the host while they run.
+
+  /// Where kernels find memory from allocate_staging.
+  [[nodiscard]] virtual std::byte* address_of_staging(std::byte* staging) { return staging; }
+  /// Fills device memory with zeros, and waits.
+  virtual void clear(Buffer memory) = 0;
+  /// A queue that waits for no other. Null on the host.
+  [[nodiscard]] virtual std::shared_ptr<void> make_queue() { return nullptr; }
+  /// Loads the kernel for `sweep`, and throws, like check_can_sum.
+  virtual void check_can_sweep() {}
+  /// Puts that kernel in `queue`, with about so many threads. The host runs it at once.
+  virtual void sweep(const sweep_kernel::Job& job, unsigned threads, Queue queue) = 0;
+
   // The rest serves transfers that bypass staging. The defaults are the host's, which has none.
 
   /// As in the machine graph: "0000:3b:00.0". Empty for the host.
@@ -133,6 +153,9 @@ class Backend {
   virtual void check_can_sum();
   /// Loads the kernel and throws like check_can_sum.
   [[nodiscard]] virtual std::unique_ptr<Summer> make_summer();
+  /// Loads the kernel for `place`, and throws, like check_can_sum.
+  virtual void check_can_place() { check_can_sum(); }
+  virtual void place(const place_kernel::Job& /*job*/, Queue /*queue*/) { check_can_sum(); }
   /// Checks `buffer` and prepares it for a NIC. Throws unsupported, with the cause and the fix, if
   /// no NIC can reach this memory, with a dma-buf or without. It may wait for the program's
   /// synchronous copies.

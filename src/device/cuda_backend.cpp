@@ -8,9 +8,16 @@
 #include "device/cuda_ordering.hpp"
 #include "device/cuda_shown.hpp"
 #include "device/cuda_sum.hpp"
+#include "device/place_kernel.hpp"
+#include "device/sweep_kernel.hpp"
 #include "topology/numa.hpp"
 
 namespace farspan::device {
+
+/// Of place_kernel.cu and sweep_kernel.cu, like sum_image.
+const void* place_image();
+const void* sweep_image();
+
 namespace {
 
 class CudaBackend final : public Backend {
@@ -21,6 +28,8 @@ class CudaBackend final : public Backend {
         numa_node_(topology::numa_node_of_device(bus_id_)),
         events_(ordinal),
         sum_kernel_(ordinal),
+        sweep_kernel_(ordinal, sweep_image(), sweep_kernel::kName, "device array"),
+        place_kernel_(ordinal, place_image(), place_kernel::kName, "packet"),
         exposer_(ordinal) {}
 
   [[nodiscard]] std::optional<unsigned> numa_node() const override { return numa_node_; }
@@ -48,8 +57,36 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Event> record(Queue queue) override { return events_.record(queue); }
   ConstBuffer check(ConstBuffer buffer) override { return check_cuda_buffer(ordinal_, buffer); }
 
+  std::byte* address_of_staging(std::byte* staging) override {
+    return cuda_address_of_staging(ordinal_, staging);
+  }
+  void clear(Buffer memory) override {
+    const cuda::ContextScope scope(ordinal_);
+    const cuda::OwnedStream stream(ordinal_);
+    cuda::check(
+        cuda::driver().memset_async(cuda::address(memory.data()), 0, memory.size(), stream.get()),
+        "clear device memory");
+    stream.synchronize();
+  }
+  std::shared_ptr<void> make_queue() override {
+    const auto stream = std::make_shared<cuda::OwnedStream>(ordinal_);
+    return {stream, stream->get()};
+  }
+  void check_can_sweep() override { sweep_kernel_.load(); }
+  void sweep(const sweep_kernel::Job& job, unsigned threads, Queue queue) override {
+    sweep_kernel::Job argument = job;
+    sweep_kernel_.launch(static_cast<cuda::Stream>(queue),
+                         1 + (threads - 1) / sweep_kernel::kThreads, sweep_kernel::kThreads,
+                         &argument);
+  }
+
   [[nodiscard]] std::string bus_id() const override { return bus_id_; }
   void check_can_sum() override { sum_kernel_.load(); }
+  void check_can_place() override { place_kernel_.load(); }
+  void place(const place_kernel::Job& job, Queue queue) override {
+    place_kernel::Job argument = job;
+    place_kernel_.launch(static_cast<cuda::Stream>(queue), 1, place_kernel::kThreads, &argument);
+  }
   std::unique_ptr<Summer> make_summer() override {
     check_can_sum();
     return make_cuda_summer(ordinal_, sum_kernel_, events_);
@@ -69,6 +106,8 @@ class CudaBackend final : public Backend {
   std::optional<unsigned> numa_node_;
   CudaEvents events_;
   CudaSumKernel sum_kernel_;
+  CudaKernel sweep_kernel_;
+  CudaKernel place_kernel_;
   CudaExposer exposer_;
 };
 

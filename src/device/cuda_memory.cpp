@@ -88,7 +88,7 @@ class Staging final : public Memory {
     }
     // After a fork, copy-on-write could move this process off the pages that the device knows.
     madvise(mapping.data(), size, MADV_DONTFORK);
-    // Mapped, because the checksum kernel stores its results here.
+    // Mapped, because kernels use it too.
     const unsigned flags = cuda::kHostRegisterPortable | cuda::kHostRegisterDeviceMap;
     cuda::check(cuda::driver().mem_host_register(mapping.data(), size, flags),
                 fmt::format("pin {} of host memory for staging", format_size(size)));
@@ -250,6 +250,14 @@ cuda::AllocationProperties cuda_frame_properties(int ordinal) {
     properties.rdma_capable = 1;
   }
   return properties;
+}
+
+std::byte* cuda_address_of_staging(int ordinal, std::byte* staging) {
+  const cuda::ContextScope scope(ordinal);
+  cuda::Address mapped = 0;
+  cuda::check(cuda::driver().mem_host_get_device_pointer(&mapped, staging, 0),
+              "find the device's address for staging");
+  return cuda::pointer(mapped);
 }
 
 std::size_t cuda_granularity(int ordinal) {

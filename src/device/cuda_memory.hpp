@@ -20,6 +20,7 @@ cuda::AllocationProperties cuda_frame_properties(int ordinal);
 /// request of its size and NUMA node, on any device.
 std::unique_ptr<Memory> allocate_cuda_staging(int ordinal, std::size_t size,
                                               std::optional<unsigned> numa_node);
+std::byte* cuda_address_of_staging(int ordinal, std::byte* staging);
 
 std::unique_ptr<Memory> allocate_cuda_pinned(int ordinal, std::size_t size,
                                              std::optional<unsigned> numa_node);

@@ -3,7 +3,7 @@ farspan_layer(node
           heartbeat.cpp home.cpp joining.cpp node.cpp rdma_service.cpp rdma_session.cpp scrubber.cpp
           shedder.cpp slab.cpp slab_access.cpp slab_spill.cpp slab_table.cpp spill_disk.cpp
           spill_file.cpp spiller.cpp upkeep.cpp workers.cpp memfd.cpp credit_desk.cpp readiness.cpp
-          rights.cpp tenancy.cpp
+          lookup.cpp rights.cpp tenancy.cpp
           store/arena.cpp store/cells.cpp store/hall.cpp store/index.cpp store/keeper.cpp store/service.cpp
           store/shelves.cpp store/shipment.cpp store/table.cpp store/table_disk.cpp
           store/table_room.cpp store/table_upkeep.cpp

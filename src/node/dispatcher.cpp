@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "node/lookup.hpp"
 #include "node/rights.hpp"
 #include "protocol/encoding.hpp"
 
@@ -23,7 +24,7 @@ bool is_from_client(const protocol::Header& request) {
 }
 
 protocol::Header as_spilled(protocol::Header header) {
-  header.flags = protocol::kSpilled;
+  header.flags |= protocol::kSpilled;
   return header;
 }
 
@@ -85,6 +86,9 @@ void Dispatcher::on_request(transport::Connection& connection, const protocol::H
     case Type::value_ask:
       return with_context([&] { return "node " + name_; },
                           [&] { serve_values(connection, request, payload); });
+    case Type::lookup:
+      return with_context([&] { return "node " + name_; },
+                          [&] { serve_lookup(connection, request, payload); });
     case Type::credit: return give_credit(connection, request);
     case Type::heat: note_heat(payload); return connection.reply(request);
     default:
@@ -123,6 +127,30 @@ void Dispatcher::serve_values(transport::Connection& connection, const protocol:
   own.finish(started);
   if (request.type == Type::value_get) return own.count(Tally::Kind::get, sent);
   own.count(Tally::Kind::put, protocol::parse_request(payload).bytes);
+}
+
+void Dispatcher::serve_lookup(transport::Connection& connection, const protocol::Header& request,
+                              transport::Bytes payload) {
+  const auto lookup = protocol::LookupRequest::unpack(payload);
+  std::vector<std::shared_ptr<Slab>> slabs;
+  for (const std::uint64_t id : lookup.slabs) {
+    check_access(slabs.emplace_back(slabs_.find(id)).get(), false);
+    slabs.back()->note_use();
+  }
+  if (!is_node()) connection.pace(pass_->tenant());
+  // Its few bytes on the link say nothing of what it costs the thread.
+  connection.note_work(lookup.rows.size() * std::max(lookup.row_bytes(), codec::kBlockBytes));
+  Tally& own = tally(connection);
+  const Clock::time_point started = own.start();
+  const std::vector<float> sums = pool_rows(lookup, slabs);
+  const protocol::LookupSeal seal = protocol::LookupSeal::of(payload, sums);
+  const std::size_t sum_bytes = sums.size() * sizeof(float);
+  std::byte* const room = connection.reply_room(sizeof seal + sum_bytes);
+  std::memcpy(room, &seal, sizeof seal);
+  std::memcpy(room + sizeof seal, sums.data(), sum_bytes);
+  connection.reply_from_room(request, sizeof seal + sum_bytes);
+  own.finish(started);
+  own.count(Tally::Kind::read, sum_bytes);
 }
 
 void Dispatcher::give_credit(transport::Connection& connection, const protocol::Header& request) {

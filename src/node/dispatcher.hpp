@@ -52,6 +52,8 @@ class Dispatcher final : public transport::Handler {
   void note_heat(transport::Bytes payload);
   void serve_values(transport::Connection& connection, const protocol::Header& request,
                     transport::Bytes payload);
+  void serve_lookup(transport::Connection& connection, const protocol::Header& request,
+                    transport::Bytes payload);
   void give_credit(transport::Connection& connection, const protocol::Header& request);
   [[nodiscard]] Tally& tally(const transport::Connection& connection) {
     return tally_ != nullptr ? *tally_ : find_tally(connection);

@@ -7,6 +7,7 @@
 #include "node/home.hpp"
 #include "node/joining.hpp"
 #include "topology/interfaces.hpp"
+#include "transport/dpdk/library.hpp"
 #include "transport/socket.hpp"
 
 namespace farspan::node {
@@ -56,6 +57,8 @@ Node::Node(const NodeSettings& settings, Reach reach)
       bulk_(self_.id, true, secret()) {
   check_lendable(settings);
   if (settings.spill) disk_.emplace(settings);
+  transport::dpdk::Station* station =
+      settings.dpdk_port ? &open_station(transport::dpdk::Setup::of(settings)) : nullptr;
   std::vector<Descriptor> listeners;
   std::optional<SocketAddress> bound;
   if (reach == Reach::pool) {
@@ -83,18 +86,18 @@ Node::Node(const NodeSettings& settings, Reach reach)
   stores_.emplace(slabs_, settings.system_root, headroom_of(settings));
   rdma_.start(slabs_, traffic_, settings, bandwidth != 0);
   assemble(settings, host);
-  server_.emplace(
-      transport::Server::Options{{self_.id, self_.address, secret(), settings.tls_data == true},
-                                 *settings.threads,
-                                 *settings.spin,
-                                 reach == Reach::own_process,
-                                 bandwidth},
-      std::move(listeners), [this] {
-        return std::make_unique<Dispatcher>(
-            Dispatcher::Parts{self_.address, slabs_, *scrubber_, *control_, rdma_, *stores_,
-                              *tenancy_, traffic_},
-            secret_.has_value());
-      });
+  server_.emplace(transport::Server::Options{{self_.id, self_.address, secret(),
+                                              settings.tls_data == true, station},
+                                             *settings.threads,
+                                             *settings.spin,
+                                             reach == Reach::own_process,
+                                             bandwidth},
+                  std::move(listeners), [this] {
+                    return std::make_unique<Dispatcher>(
+                        Dispatcher::Parts{self_.address, slabs_, *scrubber_, *control_, rdma_,
+                                          *stores_, *tenancy_, traffic_},
+                        secret_.has_value());
+                  });
   try {
     with_context(context, [this] { start(); });
     if (site_listener)
@@ -109,6 +112,7 @@ Node::Node(const NodeSettings& settings, Reach reach)
   if (site_) log::info("it serves /metrics, /healthz and /readyz at http://{}", site_->address());
   if (disk_) log::info("it also lends {}", disk_->describe());
   if (*settings.rdma_devices != "off") log::info("it {}", rdma_.describe());
+  if (station != nullptr) log::info("it offers DPDK at {}", *settings.dpdk_address);
   if (bandwidth != 0) {
     log::info("it takes only callers with a token, whose tenants share {} a second",
               format_size(bandwidth));

@@ -31,6 +31,7 @@ Need need_of(Type type) {
     case Type::value_put:
     case Type::value_get:
     case Type::value_ask:
+    case Type::lookup:
     case Type::value_pull: return {Role::tenant, false};
     case Type::attach:
     case Type::create:

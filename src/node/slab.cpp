@@ -161,6 +161,15 @@ std::optional<bool> Slab::read_in_ram(std::uint32_t block, std::uint32_t count, 
   return copy_out(view_of(block), block, count, part, out);
 }
 
+std::optional<bool> Slab::read_part_in_ram(std::uint32_t block, std::size_t offset,
+                                           std::span<std::byte> out) {
+  const auto lock = lock_range(block, 1);
+  if (!lock) return std::nullopt;
+  if (codec::verify(data(block), trailers(block), place_.advanced(block), 1) != 1) return false;
+  std::memcpy(out.data(), data(block) + offset, out.size());
+  return true;
+}
+
 bool Slab::copy_out(View view, std::uint32_t block, std::uint32_t count, Part part,
                     std::byte* out) const {
   const std::byte* blocks = view.data;

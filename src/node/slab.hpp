@@ -119,6 +119,10 @@ class Slab {
                                                    std::span<const codec::Trailer> fresh,
                                                    const std::byte* blocks_in);
 
+  /// Verifies a block, and fills `out` from `offset` in it. Returns as `read_in_ram` does.
+  [[nodiscard]] std::optional<bool> read_part_in_ram(std::uint32_t block, std::size_t offset,
+                                                     std::span<std::byte> out);
+
   // These two never wait. They return false or null while another write is landing there, and while
   // it is spilled.
   [[nodiscard]] bool try_write(std::uint32_t epoch, std::uint32_t block, std::uint32_t count,

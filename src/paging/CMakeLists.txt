@@ -4,4 +4,4 @@ farspan_layer(paging
           frame_pool.cpp landing.cpp mapping.cpp page_table.cpp prefetcher.cpp replay.cpp
           residents.cpp stream.cpp strides.cpp tiers.cpp userfault.cpp uses.cpp watch.cpp
   USES farspan_client)
-target_sources(farspan_paging PRIVATE managed_guide.cpp)
+target_sources(farspan_paging PRIVATE array.cpp feed.cpp managed_guide.cpp proxy.cpp)

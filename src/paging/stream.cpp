@@ -157,6 +157,11 @@ std::optional<Stream::Piece> Stream::next() {
   return piece;
 }
 
+bool Stream::is_out_of_frames() const {
+  const Lock lock(mutex_);
+  return !failure_ && !is_closed_ && ahead_.empty() && fetched_ < count_;
+}
+
 bool Stream::wait_until(Clock::time_point limit) {
   Lock lock(mutex_);
   return await_next(lock, limit);

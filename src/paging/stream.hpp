@@ -29,6 +29,10 @@ class Stream {
 
   [[nodiscard]] bool is_inherited() const { return region_->is_inherited(); }
 
+  [[nodiscard]] std::uint64_t chunk_count() const { return count_; }
+  /// Whether `next`, once it need not wait, would refuse until a piece is let go.
+  [[nodiscard]] bool is_out_of_frames() const;
+
   /// One thread at a time. Each piece must be handed to `let_go`.
   std::optional<Piece> next();
   /// Whether `next` would no longer wait.

@@ -5,8 +5,15 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "transport/spinner.hpp"
 
 namespace farspan::paging {
+
+void Poller::pause() const {
+  if (!transport::Spinner::own().goes_on(since_, spin_)) {
+    std::this_thread::sleep_for(poll_pause(idle_time()));
+  }
+}
 
 void check_is_one_queue(Queue queue) {
   constexpr std::uintptr_t kPerThread = 2;
@@ -14,6 +21,13 @@ void check_is_one_queue(Queue queue) {
   fail(ErrorCode::invalid_argument,
        "cudaStreamPerThread is another stream on each thread, so its kernels cannot be followed; "
        "pass a stream of your own, or null");
+}
+
+void check_queue(Device device, Queue queue) {
+  if (device.is_host() && queue != nullptr) {
+    fail(ErrorCode::invalid_argument, "a queue was given for the host; set the device too");
+  }
+  check_is_one_queue(queue);
 }
 
 void await(device::Event& event, Clock::time_point limit) {
@@ -39,6 +53,15 @@ bool await_last_use(AllOf uses, Duration patience) noexcept {
     log::debug("freeing frames of a failed device: {}", error.what());
   }
   return true;
+}
+
+bool await_queue(device::Backend& backend, Queue queue, Duration patience) noexcept {
+  try {
+    return await_last_use(AllOf({}, backend.record(queue)), patience);
+  } catch (const Error& error) {
+    // A failed device runs nothing, but a queue that is being captured may have older work.
+    return error.code() == ErrorCode::device;
+  }
 }
 
 }  // namespace farspan::paging

@@ -31,13 +31,31 @@ inline Duration poll_pause(Duration waited) {
                               std::chrono::milliseconds(1));
 }
 
+/// Paces a thread that watches words which a kernel writes. It polls for `spin`, and then sleeps.
+class Poller {
+ public:
+  explicit Poller(Duration spin) : spin_(spin) {}
+
+  void note_work() { since_ = Clock::now(); }
+  [[nodiscard]] Duration idle_time() const { return Clock::now() - since_; }
+  void pause() const;
+
+ private:
+  Duration spin_;
+  Clock::time_point since_ = Clock::now();
+};
+
 /// Throws invalid_argument for the handle that means another stream on each thread.
 void check_is_one_queue(Queue queue);
+/// Likewise, and for any queue on the host.
+void check_queue(Device device, Queue queue);
 
 /// Throws timed_out if it has not fired by `limit`.
 void await(device::Event& event, Clock::time_point limit);
 
 /// Whether the frames may be freed. If not, it has logged why.
 [[nodiscard]] bool await_last_use(AllOf uses, Duration patience) noexcept;
+/// Likewise, for the work that is in `queue` now.
+[[nodiscard]] bool await_queue(device::Backend& backend, Queue queue, Duration patience) noexcept;
 
 }  // namespace farspan::paging

@@ -7,6 +7,20 @@
 /// The payloads of the frames that are not blocks. wire.hpp says which type takes which.
 namespace farspan::protocol {
 
+/// One end of a stream in DPDK's frames.
+struct PipeEnd {
+  /// What frames to this end must name. 0 if there is no such end.
+  std::uint64_t id = 0;
+  std::string address{};
+  std::uint32_t mtu = 0;
+
+  void fields(auto& field) {
+    field("id", id);
+    field("address", address);
+    field("mtu", mtu);
+  }
+};
+
 struct Hello {
   /// The versions that the sender speaks. The reply gives the one chosen in both.
   std::uint32_t oldest_version = kOldestWireVersion;
@@ -22,6 +36,8 @@ struct Hello {
   bool keeps_tls = false;
   /// The caller has connected to a Unix socket. A relay there must not get a connection over TCP.
   bool is_local = false;
+  /// If both sides have one, the connection goes on in frames after this.
+  PipeEnd pipe{};
 
   void fields(auto& field) {
     field("oldest_version", oldest_version);
@@ -31,6 +47,7 @@ struct Hello {
     field("yields", yields);
     field("keeps_tls", keeps_tls);
     field("is_local", is_local);
+    field("pipe", pipe);
   }
 };
 

@@ -41,6 +41,8 @@ enum class Type : std::uint8_t {
   value_ask = 22,   ///< An array of ValueRequest. Answered by one of ValueFacts.
   value_pull = 23,  ///< What `pull` is to `write`, for `value_put`.
 
+  lookup = 24,  ///< Adds up rows of a table. See lookups.hpp.
+
   // From a client to any node: a RegionRequest, answered by a RegionReply unless noted.
   attach = 32,
   create = 33,
@@ -88,7 +90,7 @@ struct Header {
   std::uint64_t slab = 0;
   std::uint32_t block = 0;
   std::uint16_t blocks = 0;
-  /// Zero in a request. Unknown ones are ignored.
+  /// Unknown ones are ignored.
   std::uint16_t flags = 0;
 };
 static_assert(sizeof(Header) == 32);
@@ -101,6 +103,8 @@ inline constexpr std::uint16_t kSpilled = 1;
 inline constexpr std::uint16_t kBrief = 2;
 /// A descriptor comes with the reply, as it always does with that to `map`.
 inline constexpr std::uint16_t kHasDescriptor = 4;
+/// In a `read` on a pipe, and its reply: the bytes of the blocks travel as cargo, for a GPU.
+inline constexpr std::uint16_t kAsCargo = 8;
 
 /// How often a client has used a slab since its last report. A node cannot see one-sided reads.
 struct Heat {

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "protocol/wire.hpp"
+#include "transport/dpdk/pipe.hpp"
 
 namespace farspan::transport {
 namespace {
@@ -12,6 +13,38 @@ constexpr std::size_t kHandshakeBytes = 2_KiB;
 
 }  // namespace
 
+void Channel::DeletePipe::operator()(dpdk::Pipe* pipe) const { delete pipe; }
+
+void Channel::watch(Loop& loop, std::uint32_t events, Loop::Watcher& watcher) {
+  if (pipe_) return pipe_->watch(events, &watcher);
+  events != 0 ? loop.watch(fd(), events, watcher) : loop.unwatch(fd());
+}
+
+void Channel::close(Loop& loop) {
+  pipe_.reset();
+  loop.unwatch(fd());
+  *this = {};
+}
+
+void Channel::start_pipe(OwnedPipe pipe) {
+  pipe->hold_lifeline(fd());
+  pipe_ = std::move(pipe);
+}
+
+ssize_t Channel::put(std::span<iovec> parts, int flags, int descriptor) {
+  return pipe_ ? pipe_->send(parts, (flags & MSG_MORE) != 0)
+               : send_some(fd(), parts, flags, descriptor);
+}
+
+ssize_t Channel::get(std::span<iovec> parts, std::deque<Descriptor>* descriptors) {
+  return pipe_ ? pipe_->receive(parts) : receive_some(fd(), parts, descriptors);
+}
+
+ssize_t Channel::send_file(int file, off_t offset, std::size_t size) {
+  return pipe_ ? pipe_->send_file(file, offset, size)
+               : transport::send_file(fd(), file, offset, size);
+}
+
 void Channel::end_tls() {
   if (!tls_->input.empty()) fail(ErrorCode::protocol, "the peer did not wait for TLS to end");
   tls_.reset();
@@ -19,7 +52,7 @@ void Channel::end_tls() {
 }
 
 ssize_t Channel::send(std::span<iovec> parts, int flags, int descriptor) {
-  if (!tls_) return send_some(fd(), parts, flags, descriptor);
+  if (!tls_) return put(parts, flags, descriptor);
   std::size_t taken = 0;
   std::size_t within = 0;
   while (true) {
@@ -40,13 +73,13 @@ ssize_t Channel::send(std::span<iovec> parts, int flags, int descriptor) {
 ssize_t Channel::flush() {
   if (!has_output()) return 0;
   iovec part{const_cast<std::byte*>(tls_->output.data()), tls_->output.size()};
-  const ssize_t sent = send_some(fd(), {&part, 1});
+  const ssize_t sent = put({&part, 1});
   if (sent > 0) tls_->output.consume(sent);
   return sent;
 }
 
 ssize_t Channel::receive(std::span<iovec> parts, std::deque<Descriptor>* descriptors) {
-  if (!tls_) return receive_some(fd(), parts, descriptors);
+  if (!tls_) return get(parts, descriptors);
   std::size_t filled = 0;
   may_have_input_ = false;
   for (const iovec& part : parts) {
@@ -64,7 +97,7 @@ ssize_t Channel::receive(std::span<iovec> parts, std::deque<Descriptor>* descrip
       const std::size_t most = tls_->is_established() ? kCipherBytes : kHandshakeBytes;
       const std::size_t size = std::min(most, rest.size() + kHandshakeBytes);
       iovec room{tls_->input.room(size), size};
-      const ssize_t arrived = receive_some(fd(), {&room, 1});
+      const ssize_t arrived = get({&room, 1});
       if (arrived <= 0) return filled != 0 ? static_cast<ssize_t>(filled) : arrived;
       if (!std::exchange(has_heard_, true))
         is_peer_plain_ = *static_cast<std::uint8_t*>(room.iov_base) == (protocol::kMagic & 0xFFU);

@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "protocol/encoding.hpp"
+#include "transport/dpdk/pipe.hpp"
 
 namespace farspan::transport {
 namespace {
@@ -65,7 +66,8 @@ bool Connection::advance(bool readable) {
     bool drained = flush();
     while (drained) {
       while (drained && has_room() && handle_next()) {
-        if (output_.size() >= kBatchBytes || !inserts_.empty()) drained = flush();
+        if (std::exchange(has_worked_, false) || output_.size() >= kBatchBytes || !inserts_.empty())
+          drained = flush();
       }
       drained = drained && flush();
       if (!drained || !has_room() || !readable || moved >= kTurnBytes) break;
@@ -77,9 +79,7 @@ bool Connection::advance(bool readable) {
     std::uint32_t events = drained ? EPOLLIN : EPOLLOUT;
     if ((drained && !has_room()) || (pacer_ && pacer_->is_paused())) events = 0;
     if (events == EPOLLIN && socket_.may_have_input()) receiver_.schedule();
-    if (std::exchange(events_, events) != events) {
-      events != 0 ? loop_.watch(socket_.fd(), events, *this) : loop_.unwatch(socket_.fd());
-    }
+    if (std::exchange(events_, events) != events) socket_.watch(loop_, events, *this);
   } catch (const Broken&) {
     end();
   } catch (const std::exception& error) {
@@ -183,6 +183,7 @@ bool Connection::handle_next() {
   input_.consume(frame_bytes);
   if (greeted_) stalled_sweeps_ = 0;
   if (leaves_tls_ && !input_.empty()) fail(ErrorCode::protocol, "it did not wait for TLS to end");
+  if (next_pipe_ && !input_.empty()) fail(ErrorCode::protocol, "it did not wait for its pipe");
   if (request.blocks != 0 && events_ != 0)
     loop_.expect_input(request.blocks <= kSmallBlocks ? socket_.fd() : -1, true);
   return true;
@@ -222,21 +223,33 @@ void Connection::greet(const Header& request, Bytes payload) {
   const bool keeps_tls =
       tls != nullptr && !is_unix_ &&
       (hello.keeps_tls || identity_.keeps_tls || tls->identity().role == protocol::Role::node);
+  const bool leaves_tls = !greeted_ && tls != nullptr && !keeps_tls;
   if (!greeted_ && tls != nullptr) {
     with_context([&] { return "node " + identity_.name; },
                  [&] { handler_->admit(tls->identity()); });
-    leaves_tls_ = !keeps_tls;
+  }
+  protocol::Hello answer{version, version, {}, identity_.node, false, keeps_tls};
+  if (!greeted_ && !is_unix_ && hello.pipe.id != 0 && identity_.station != nullptr) {
+    answer.pipe = dpdk::offer_pipe(*identity_.station);
+    next_pipe_.reset(new dpdk::Pipe(*identity_.station, loop_, answer.pipe, hello.pipe, false));
   }
   greeted_ = true;
+  leaves_tls_ = leaves_tls;
   if (hello.yields) yield_to_other_traffic(socket_.fd());
-  reply(request,
-        bytes_of(encode(protocol::Hello{version, version, {}, identity_.node, false, keeps_tls})));
+  reply(request, bytes_of(encode(answer)));
 }
 
 void Connection::write_header(Header header, std::uint8_t status, std::size_t payload_bytes) {
   header.magic = protocol::kMagic;
   header.status = status;
   header.payload_bytes = payload_bytes;
+  if (socket_.pipe() != nullptr && socket_.tls() == nullptr) {
+    const bool is_read = header.type == Type::read && status == 0;
+    const std::size_t cargo = is_read && (header.flags & protocol::kAsCargo) != 0
+                                  ? std::min(header.blocks * codec::kBlockBytes, payload_bytes)
+                                  : 0;
+    socket_.pipe()->announce(sizeof header + payload_bytes - cargo, cargo);
+  }
   output_.append(std::as_bytes(std::span(&header, 1)));
 }
 
@@ -318,7 +331,7 @@ bool Connection::flush() {
     std::size_t sent = 0;
     if (is_file) {
       sent = charge(Way::out,
-                    send_file(socket_.fd(), next->file.fd, static_cast<off_t>(next->offset), size));
+                    socket_.send_file(next->file.fd, static_cast<off_t>(next->offset), size));
       next->offset += sent;
       if ((next->bytes -= sent) == 0) inserts_.pop_front();
     } else {
@@ -331,10 +344,15 @@ bool Connection::flush() {
     }
     if (sent < size) return false;
   }
-  if (socket_.tls() == nullptr) return true;
-  if (const ssize_t result = socket_.flush(); result < 0) charge(Way::out, result);
-  if (socket_.has_output()) return false;
-  if (std::exchange(leaves_tls_, false)) socket_.end_tls();
+  if (socket_.tls() != nullptr) {
+    if (const ssize_t result = socket_.flush(); result < 0) charge(Way::out, result);
+    if (socket_.has_output()) return false;
+    if (std::exchange(leaves_tls_, false)) socket_.end_tls();
+  }
+  if (next_pipe_) {
+    socket_.start_pipe(std::move(next_pipe_));
+    socket_.watch(loop_, events_, *this);
+  }
   return true;
 }
 
@@ -347,8 +365,8 @@ std::size_t Connection::charge(Way way, ssize_t result) {
 }
 
 void Connection::end() {
-  loop_.unwatch(socket_.fd());
-  socket_ = {};
+  next_pipe_.reset();
+  socket_.close(loop_);
   on_end_(*this);
 }
 

@@ -58,6 +58,8 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
     const protocol::Secret* secret = nullptr;
     /// Connections over TCP stay under TLS.
     bool keeps_tls = false;
+    /// Unless null, callers may go on in its frames.
+    dpdk::Station* station = nullptr;
   };
 
   /// What the connections of one thread have in common. It all outlives them.
@@ -82,7 +84,7 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
   /// `on_end` is called once the connection has ended; it must not destroy it before returning.
   Connection(const Surroundings& surroundings, Descriptor socket, bool is_unix,
              std::unique_ptr<Handler> handler, std::function<void(Connection&)> on_end);
-  ~Connection() { loop_.unwatch(socket_.fd()); }
+  ~Connection() { socket_.close(loop_); }
 
   [[nodiscard]] bool is_unix() const { return is_unix_; }
   /// Whether it is as safe as its caller was found to be: nobody between the two can add to it.
@@ -95,6 +97,13 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
   /// From now on it keeps to this sharer's shares.
   void pace(const Sharer& sharer) {
     if (!pacer_) start_pacing(sharer);
+  }
+
+  /// The present request takes the thread as long as moving so many bytes would. Its reply goes out
+  /// at once, and others may then have a turn.
+  void note_work(std::size_t bytes) {
+    has_worked_ = true;
+    if (pacer_) pacer_->charge_thread(bytes);
   }
 
   /// Whether it is open, and its hello has not been accepted.
@@ -155,6 +164,9 @@ class Connection final : Loop::Watcher, public std::enable_shared_from_this<Conn
   bool has_spoken_ = false;
   bool greeted_ = false;
   bool leaves_tls_ = false;
+  /// It takes over once the reply to hello has gone out.
+  Channel::OwnedPipe next_pipe_;
+  bool has_worked_ = false;
   unsigned early_refusals_ = 0;
   /// Since it was opened, or once it has been greeted, since its last whole frame.
   unsigned stalled_sweeps_ = 0;

@@ -15,6 +15,10 @@
 
 namespace farspan::transport {
 
+namespace dpdk {
+class Station;
+}
+
 namespace rdma {
 struct Flight;
 struct Grant;
@@ -54,6 +58,10 @@ class Exchange {
   std::optional<Clock::time_point> patient_since;
   /// Whether it may be sent a second time after its connection breaks.
   bool repeatable = false;
+
+  /// The second part of `landing` is memory of the GPU that the link's station places cargo on. If
+  /// its connection cannot do that, the exchange fails.
+  bool lands_as_cargo = false;
 
   // For RDMA.
   /// Lets a read do without the node.
@@ -133,9 +141,11 @@ struct LinkOptions {
   /// Called on the loop when a connection that worked has ended.
   std::function<void()> on_disconnect{};
   Access access{};
+  /// Unless null, each connection goes on in this station's frames after its hello.
+  dpdk::Station* station = nullptr;
 };
 
-/// A link over TCP or a Unix socket.
+/// A link over TCP, a Unix socket or DPDK.
 std::unique_ptr<Link> make_socket_link(Loop& loop, Endpoint endpoint, LinkOptions options);
 
 }  // namespace farspan::transport

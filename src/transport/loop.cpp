@@ -116,7 +116,8 @@ bool Loop::try_turn(bool is_only_one) {
 bool Loop::poll(bool is_thorough) {
   if (!is_thorough && ++polls_ % kDirectPolls != 0) {
     if (poller_ != nullptr && poller_->is_expecting()) return poller_->poll();
-    if (likely_fd_ >= 0) return watchers_[likely_fd_]->try_receive();
+    if (likely_fd_ >= 0 && watchers_[likely_fd_] != nullptr)
+      return watchers_[likely_fd_]->try_receive();
   }
   EventRoom room;
   const auto events = collect(room, 0);

@@ -31,6 +31,8 @@ class Server {
   /// nothing, until the server is destroyed.
   void stop();
 
+  /// Null if it has no DPDK port.
+  [[nodiscard]] const dpdk::Station* station() const { return options_.identity.station; }
   /// The connections that have been turned away before their hello was accepted.
   [[nodiscard]] std::uint64_t refusals() const { return refusals_; }
 

@@ -144,10 +144,15 @@ std::size_t Pacer::admit_input(std::size_t room, bool is_large) {
                is_contested_ && uses_link_ && !is_large ? std::min(room, kSmallBytes - 1) : room);
 }
 
-void Pacer::charge(Way way, std::size_t bytes) {
-  if (!is_contested_ || bytes == 0) return;
+void Pacer::charge_thread(std::size_t bytes) {
+  if (!is_contested_) return;
   turn_bytes_ += bytes;
   thread_.charge(bytes);
+}
+
+void Pacer::charge(Way way, std::size_t bytes) {
+  if (!is_contested_ || bytes == 0) return;
+  charge_thread(bytes);
   if (way == Way::in && narrowed_for_) *narrowed_for_ += bytes;
   if (uses_link_) link_.at(way == Way::out ? 0 : 1).charge(bytes);
 }

@@ -101,6 +101,7 @@ class Pacer {
   /// The same for room to receive into, of which little may be needed unless a frame `is_large`.
   [[nodiscard]] std::size_t admit_input(std::size_t room, bool is_large);
   void charge(Way way, std::size_t bytes);
+  void charge_thread(std::size_t bytes);
   [[nodiscard]] bool is_paused() const { return is_paused_; }
 
  private:

@@ -7,6 +7,7 @@
 #include "base/units.hpp"
 #include "protocol/encoding.hpp"
 #include "transport/channel.hpp"
+#include "transport/dpdk/pipe.hpp"
 #include "transport/link.hpp"
 #include "transport/pace.hpp"
 #include "transport/runs.hpp"
@@ -44,7 +45,7 @@ class SocketLink final : public Link, Loop::Watcher {
 
   ~SocketLink() override {
     loop_.count_requests(-static_cast<std::ptrdiff_t>(in_flight_));
-    loop_.unwatch(socket_.fd());
+    socket_.close(loop_);
   }
 
   void submit(Exchange& exchange) override {
@@ -74,6 +75,7 @@ class SocketLink final : public Link, Loop::Watcher {
       queue_[exchange.at.position - queue_start_] = nullptr;
       return;
     }
+    if (lander() == &exchange && arrival_->cargo != 0) socket_.pipe()->await_placed();
     slots_[exchange.at.position].exchange = nullptr;
     // Half a frame cannot be left on the wire, so the rest goes out from a copy.
     if (unsent_owner_ != &exchange) return;
@@ -95,6 +97,7 @@ class SocketLink final : public Link, Loop::Watcher {
     std::uint32_t tag = 0;         // 0 while the slot is free.
     std::uint32_t weight = 0;
     bool expects_large = false;
+    bool expects_cargo = false;
   };
 
   /// The reply that is coming in.
@@ -103,6 +106,12 @@ class SocketLink final : public Link, Loop::Watcher {
     Slot* slot = nullptr;
     bool lands = false;
     std::size_t received = 0;
+    /// So many of its last bytes are cargo.
+    std::size_t cargo = 0;
+
+    [[nodiscard]] bool is_at_cargo() const {
+      return cargo != 0 && received + cargo >= header.payload_bytes;
+    }
   };
 
   // Connecting.
@@ -124,10 +133,12 @@ class SocketLink final : public Link, Loop::Watcher {
     for (std::size_t slot = kSlots; slot-- > 0;) free_slots_.push_back(slot);
     const Access& access = options_.access;
     if (access.credential) socket_.start_tls(std::make_unique<Tls>(access.credential()));
+    if (options_.station != nullptr) own_end_ = dpdk::offer_pipe(*options_.station);
     const std::string hello = encode(protocol::Hello{.node = endpoint_.node,
                                                      .yields = options_.yields,
                                                      .keeps_tls = access.keeps_tls,
-                                                     .is_local = address.is_unix()});
+                                                     .is_local = address.is_unix(),
+                                                     .pipe = own_end_});
     write_frame({.type = Type::hello}, nullptr, {bytes_of(hello), {}});
   }
 
@@ -142,8 +153,24 @@ class SocketLink final : public Link, Loop::Watcher {
     const bool stays =
         !endpoint_.addresses[address_].is_unix() && (options_.access.keeps_tls || hello.keeps_tls);
     if (socket_.tls() != nullptr && !stays) socket_.end_tls();
+    if (options_.station != nullptr) start_pipe(hello.pipe);
     greeted_ = true;
     is_down_ = false;
+  }
+
+  void start_pipe(const protocol::PipeEnd& other) {
+    if (other.id == 0) {
+      fail(ErrorCode::unsupported,
+           "node {} has no DPDK port; start it with --dpdk-port, or use the transport tcp or auto",
+           endpoint_.name);
+    }
+    with_context([&] { return "cannot reach node " + endpoint_.name; },
+                 [&] {
+                   socket_.start_pipe(Channel::OwnedPipe(
+                       new dpdk::Pipe(*options_.station, loop_, own_end_, other, true)));
+                 });
+    blocked_ = false;
+    socket_.watch(loop_, EPOLLIN, *this);
   }
 
   [[nodiscard]] Error refusal(const Header& header, Bytes message) const {
@@ -195,8 +222,7 @@ class SocketLink final : public Link, Loop::Watcher {
 
   void disconnect(const Error& error) {
     const bool worked = std::exchange(greeted_, false);
-    loop_.unwatch(socket_.fd());
-    socket_ = {};
+    socket_.close(loop_);
     output_.clear();
     input_.clear();
     descriptors_.clear();
@@ -313,7 +339,10 @@ class SocketLink final : public Link, Loop::Watcher {
     Exchange& exchange = *queue_.front();
     exchange.prepare();
     queue_.front() = nullptr;
-    write_frame(exchange.header, &exchange, exchange.payload);
+    if (!exchange.lands_as_cargo || (socket_.tls() == nullptr && socket_.pipe()->takes_cargo()))
+      return write_frame(exchange.header, &exchange, exchange.payload);
+    awaited_blocks_ -= exchange.header.blocks;
+    exchange.on_failure(make_error(ErrorCode::unsupported, "this connection takes no cargo"));
   }
 
   void write_frame(Header header, Exchange* exchange, const std::array<Bytes, 2>& payload) {
@@ -325,7 +354,10 @@ class SocketLink final : public Link, Loop::Watcher {
     header.payload_bytes = payload[0].size() + payload[1].size();
     const bool large = exchange != nullptr && exchange->piece_bytes == 0 &&
                        exchange->landing[1].size() >= kLargeBytes;
-    slots_[index] = {exchange, header.tag, static_cast<std::uint32_t>(weight(header)), large};
+    const bool is_cargo = exchange != nullptr && exchange->lands_as_cargo;
+    if (is_cargo) header.flags |= protocol::kAsCargo;
+    slots_[index] = {exchange, header.tag, static_cast<std::uint32_t>(weight(header)), large,
+                     is_cargo};
     if (exchange != nullptr) exchange->at = {true, static_cast<std::int64_t>(index)};
     ++in_flight_;
     loop_.count_requests(1);
@@ -344,13 +376,14 @@ class SocketLink final : public Link, Loop::Watcher {
 
   void set_blocked(bool blocked) {
     if (std::exchange(blocked_, blocked) == blocked) return;
-    loop_.watch(socket_.fd(), blocked ? EPOLLIN | EPOLLOUT : EPOLLIN, *this);
+    socket_.watch(loop_, blocked ? EPOLLIN | EPOLLOUT : EPOLLIN, *this);
   }
 
   // Receiving.
 
   void receive() {
     for (std::size_t moved = 0; moved < kTurnBytes;) {
+      if (arrival_ && arrival_->is_at_cargo() && !receive_cargo()) return;
       Parts parts;
       std::size_t count = 0;
       std::size_t direct = 0;
@@ -389,6 +422,28 @@ class SocketLink final : public Link, Loop::Watcher {
     }
   }
 
+  /// Returns whether the reply has been finished.
+  bool receive_cargo() {
+    if (!input_.empty()) check(-EPROTO);
+    while (arrival_->received < arrival_->header.payload_bytes) {
+      const std::size_t left = arrival_->header.payload_bytes - arrival_->received;
+      std::span<std::byte> room;
+      if (const Exchange* exchange = lander()) {
+        Runs<std::byte> rest(exchange->landing[1], exchange->stride);
+        rest.skip(arrival_->cargo - left);
+        room = rest.front();
+      }
+      const std::size_t got =
+          check(socket_.pipe()->place(room.data(), room.empty() ? left : room.size()));
+      if (got == 0) return false;
+      heard_at_ = Clock::now();
+      arrival_->received += got;
+    }
+    if (!socket_.pipe()->has_placed()) return false;
+    finish_arrival({});
+    return true;
+  }
+
   /// The exchange whose landing the arriving bytes go to, if any.
   [[nodiscard]] Exchange* lander() const {
     return arrival_ && arrival_->lands ? arrival_->slot->exchange : nullptr;
@@ -399,7 +454,7 @@ class SocketLink final : public Link, Loop::Watcher {
     std::array<Runs<std::byte>, 2> rest{
         {{exchange.landing[0], 0}, {exchange.landing[1], exchange.stride}}};
     rest[0].skip(first);
-    rest[1].skip(arrival_->received - first);
+    rest[1].skip(arrival_->cargo != 0 ? arrival_->cargo : arrival_->received - first);
     return rest;
   }
 
@@ -407,6 +462,10 @@ class SocketLink final : public Link, Loop::Watcher {
     while (arrival_ || begin_arrival()) {
       const std::size_t wanted = arrival_->header.payload_bytes - arrival_->received;
       Bytes payload;
+      if (arrival_->cargo != 0) {
+        if (!arrival_->is_at_cargo()) land(std::min(wanted - arrival_->cargo, input_.size()));
+        return;
+      }
       if (!arrival_->lands) {
         if (input_.size() < wanted) return;
         payload = {input_.data(), wanted};
@@ -434,12 +493,14 @@ class SocketLink final : public Link, Loop::Watcher {
     const bool lands = header.status == 0 && (header.flags & protocol::kBrief) == 0 &&
                        (room != 0 || (exchange == nullptr && slot.weight != 0));
     const bool too_soon = exchange != nullptr && exchange == unsent_owner_ && !unsent_.empty();
+    const std::size_t cargo = slot.expects_cargo && header.status == 0 ? slot.weight : 0;
     if (header.tag == 0 || slot.tag != header.tag || too_soon ||
+        (cargo != 0 && (!lands || header.payload_bytes < cargo)) ||
         header.payload_bytes > protocol::kMaxReplyBytes ||
         (lands && exchange != nullptr && header.payload_bytes != room)) {
       fail(ErrorCode::protocol, "node {} sent a reply that fits no request", endpoint_.name);
     }
-    arrival_ = Arrival{header, &slot, lands};
+    arrival_ = Arrival{header, &slot, lands, 0, cargo};
     return true;
   }
 
@@ -566,9 +627,10 @@ class SocketLink final : public Link, Loop::Watcher {
     bool anyone_waits = false;
     for_each_exchange([&](Exchange* exchange) {
       if (exchange->patient_since && expiry(*exchange) <= now) {
-        return exchange->on_silence(make_error(ErrorCode::timed_out,
-                                               "node {} has not answered for {}", endpoint_.name,
-                                               format_duration(now - heard_at_)));
+        return exchange->on_silence(
+            make_error(ErrorCode::timed_out, "node {} has not answered for {}{}", endpoint_.name,
+                       format_duration(now - heard_at_),
+                       socket_.pipe() != nullptr ? socket_.pipe()->diagnose() : ""));
       }
       if (exchange->patient_since) watchdog_.fire_by(expiry(*exchange));
       anyone_waits = true;
@@ -607,6 +669,7 @@ class SocketLink final : public Link, Loop::Watcher {
   std::size_t batched_bytes_ = 0;
 
   Channel socket_;
+  protocol::PipeEnd own_end_;
   std::size_t address_ = 0;
   bool greeted_ = false;
   bool blocked_ = false;

@@ -1,7 +1,8 @@
 add_library(cuda_double_objects OBJECT
-  call.cpp cufile.cpp managed.cpp memory.cpp platform.cpp rdma.cpp streams.cpp sum.cpp work.cpp)
+  call.cpp cufile.cpp managed.cpp memory.cpp place.cpp platform.cpp rdma.cpp streams.cpp sum.cpp
+  work.cpp)
 target_include_directories(cuda_double_objects
-  PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+  PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(cuda_double_objects PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(cuda_double_objects PROPERTIES UNITY_BUILD OFF)
 

@@ -9,11 +9,14 @@
 #include <thread>
 
 #include "cuda_double/kernels.hpp"
+#include "cuda_double/lines.hpp"
 #include "cuda_double/managed.hpp"
 #include "cuda_double/memory.hpp"
+#include "cuda_double/place.hpp"
 #include "cuda_double/platform.hpp"
 #include "cuda_double/sum.hpp"
 #include "device/sum_kernel.hpp"
+#include "device/sweep_kernel.hpp"
 
 namespace farspan::cuda_double {
 namespace {
@@ -35,9 +38,20 @@ void touch(Span span, Use use) {
   touch_managed(span, use);
 }
 
+void sweep(const Block& block, device::sweep_kernel::Job job) {
+  job.lines = on_host(block, job.lines);
+  job.fault = block.on_host(job.fault, 1);
+  job.report = block.on_host(job.report, 1);
+  for (unsigned thread = 0; thread < block.threads.x; ++thread) {
+    run(job, block.index.x * block.threads.x + thread, block.grid.x * block.threads.x);
+  }
+}
+
 std::map<std::string, Kernel> load_kernels() {
   Registry registry;
   add_sum_kernel(registry);
+  add_place_kernel(registry);
+  registry.add(device::sweep_kernel::kName, sweep);
   const char* list = std::getenv("CUDA_DOUBLE_KERNELS");  // NOLINT(concurrency-mt-unsafe)
   std::istringstream paths(list != nullptr ? list : "");
   for (std::string path; std::getline(paths, path, ':');) {

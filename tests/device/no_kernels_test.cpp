@@ -14,5 +14,9 @@ TEST_F(NoKernels, SummingIsRefusedWithTheFix) {
   EXPECT_ERROR(unsupported, "install the CUDA toolkit", device::backend("cuda:0").make_summer());
 }
 
+TEST_F(NoKernels, ADeviceArrayIsRefusedLikewise) {
+  EXPECT_ERROR(unsupported, "no device array kernel", device::backend("cuda:0").check_can_sweep());
+}
+
 }  // namespace
 }  // namespace farspan::test

@@ -178,7 +178,11 @@ TEST_P(Encrypted, NoNonceIsUsedAgainByARewriteAnotherHandleOrAForkedChild) {
     });
   };
   const auto rewrite = [&] {
-    Region region = connect().open("r", {.mode = Mode::write, .key = secret});
+    // A forked child cannot use its parent's DPDK.
+    Pool pool = GetParam() == Transport::dpdk
+                    ? farspan::connect(cluster->url(), {.transport = Transport::tcp})
+                    : connect();
+    Region region = pool.open("r", {.mode = Mode::write, .key = secret});
     region.write(0, data).wait();
     region.close();
   };

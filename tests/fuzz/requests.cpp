@@ -6,6 +6,7 @@
 #include "base/units.hpp"
 #include "fuzz/harness.hpp"
 #include "node/node.hpp"
+#include "protocol/lookups.hpp"
 #include "protocol/rdma.hpp"
 #include "tenancy/line.hpp"
 
@@ -138,6 +139,9 @@ class Stage {
       if (header.type == Type::value_put && rest.empty() && request.bytes <= protocol::kMaxPutBytes)
         payload.resize(sizeof request + request.sum_bytes() + request.bytes);
     }
+    constexpr std::size_t kFirstSlab = sizeof(protocol::LookupHead);
+    if (header.type == Type::lookup && payload.size() >= kFirstSlab + sizeof header.slab)
+      std::memcpy(&payload[kFirstSlab], &header.slab, sizeof header.slab);
     replace(payload, kOwnRegion, own_.region.id);
     replace(payload, kOthersRegion, others_.region.id);
   }
@@ -207,6 +211,8 @@ std::vector<std::string> frames_about(std::uint64_t whose, std::uint64_t region,
                                               .doubted = {1},
                                               .other = "other"}));
   }
+  const protocol::LookupRequest lookup{9, Scalar::float32, {0}, {{0, 0, 1}, {4090}, {7, 0, 1, 2}}};
+  all.push_back(frame({.type = Type::lookup, .slab = whose}, transport::text_of(lookup.pack())));
   ValueRequest value = test::value_request(kOwn, "key", kValueBytes);
   value.store = whose;
   for (const std::uint16_t flags : {0, 12}) {

@@ -21,7 +21,8 @@ void GpuPoolTest::connect_with(ConnectOptions options) {
   region.reset();
   options.threads = options.threads.value_or(2);
   options.embedded_memory = 64_MiB;
-  for (const Transport transport : {Transport::shm, Transport::tcp, Transport::rdma}) {
+  for (const Transport transport :
+       {Transport::shm, Transport::tcp, Transport::rdma, Transport::dpdk}) {
     if (GetParam() == to_string(transport)) options.transport = transport;
   }
   pool = connect(cluster ? cluster->url() : "embedded", options);

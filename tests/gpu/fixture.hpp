@@ -11,7 +11,7 @@
 
 namespace farspan::test {
 
-/// A pool reached by "tcp", "shm", "rdma" or "embedded", a region of known bytes in it, and a CUDA
+/// A pool reached by a transport or "embedded", a region of known bytes in it, and a CUDA
 /// stream that stands for the caller's.
 class GpuPoolTest : public GpuTest, public ::testing::WithParamInterface<std::string> {
  protected:
@@ -49,12 +49,14 @@ inline void put(Bytes& bytes, std::size_t offset, ConstBuffer part) {
   std::copy_n(part.data(), part.size(), bytes.data() + offset);
 }
 
-inline std::vector<std::string> or_rdma(const std::vector<std::string>& transports) {
+/// Unless the test runs where another transport has been laid for it.
+inline std::vector<std::string> or_laid(const std::vector<std::string>& transports) {
+  if (is_on_dpdk()) return {"dpdk"};
   return node_rdma_devices() ? std::vector<std::string>{"rdma"} : transports;
 }
 
 #define RUN_ON(suite, ...)                                                       \
-  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(or_rdma({__VA_ARGS__})), \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(or_laid({__VA_ARGS__})), \
                            [](const auto& each) { return each.param; })
 #define RUN_ON_EVERY_TRANSPORT(suite) RUN_ON(suite, "tcp", "shm", "embedded")
 

@@ -31,13 +31,20 @@ def in_guest(*command, seconds=600):
     return done.stdout
 
 
-def passes(build, program, names="*", seconds=600):
+@pytest.fixture(scope="module")
+def shares(request):
+    """Of the long suites one share runs: the emulator takes a quarter of an hour for all."""
+    return 1 if request.config.getoption("--whole") else 3
+
+
+def passes(build, program, names="*", seconds=600, shares=1):
     """How many tests ran. Any GPU is the driver's double."""
     doubles = [f"LD_LIBRARY_PATH={build}/cuda_double", "FARSPAN_REQUIRE_GPU=1"]
     doubles.append(f"LD_PRELOAD={build}/nic_double/libfarspan_nic_double.so")
     command = [build / "bin" / program, f"--gtest_filter={names}"]
     has_gpu = program in ("rdma_test", "nic_double_test", "gpu_test")
-    said = in_guest("env", *(doubles if has_gpu else []), *command, seconds=seconds)
+    share = [f"GTEST_TOTAL_SHARDS={shares}", "GTEST_SHARD_INDEX=0"]
+    said = in_guest("env", *share, *(doubles if has_gpu else []), *command, seconds=seconds)
     assert "SKIPPED" not in said
     return int(re.search(r"PASSED +\] (\d+) test", said)[1])
 
@@ -53,8 +60,8 @@ def test_the_double_of_the_nic_enforces_its_rules(build):
     assert passes(build, "nic_double_test") > 5
 
 
-def test_the_suite_for_every_transport(build):
-    assert passes(build, "pool_test", "*/rdma", seconds=1500) > 80
+def test_the_suite_for_every_transport(build, shares):
+    assert passes(build, "pool_test", "*/rdma", seconds=1500, shares=shares) > 80 // shares
 
 
 def test_caches_and_mappings(build):
@@ -75,9 +82,9 @@ def test_encryption(build):
     assert passes(build, "encryption_test", ":".join(f"{name}/rdma" for name in names)) == 4
 
 
-def test_transfers_streams_and_caches_on_a_gpu(build):
+def test_transfers_streams_and_caches_on_a_gpu(build, shares):
     names = "GpuTransfer.*/rdma:GpuStream.*/rdma:GpuCache*/rdma:GpuStore.Values*/rdma"
-    assert passes(build, "gpu_test", names, seconds=900) > 20
+    assert passes(build, "gpu_test", names, seconds=900, shares=shares) > 20 // shares
 
 
 def test_faults_cost_only_time(build):

@@ -194,6 +194,7 @@ Child::Child(const std::function<void(const Say&)>& body) {
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     try {
+      if (is_on_dpdk()) take_dpdk_slot().make_own();
       body([&](char letter) {
         if (write(ends[1], &letter, 1) != 1) _exit(1);
       });

@@ -96,7 +96,13 @@ class Child {
 /// Those that can be tested where this runs.
 inline std::vector<Transport> every_transport() {
   if (node_rdma_devices()) return {Transport::rdma};
+  if (is_on_dpdk()) return {Transport::dpdk};
   return {Transport::shm, Transport::tcp};
+}
+
+/// Whether a node takes part in every read.
+inline bool is_two_sided(Transport transport) {
+  return transport == Transport::tcp || transport == Transport::dpdk;
 }
 
 /// Runs on every transport, against real node processes.

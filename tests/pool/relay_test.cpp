@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstring>
 #include <list>
+#include <numeric>
 #include <tuple>
 
 #include "pool/fixture.hpp"
@@ -124,6 +125,24 @@ TEST_F(ThroughARelay, ABitFlippedInAWriteIsRefusedAndChangesNothing) {
   flip_request_after = 30'000;
   EXPECT_ERROR(corrupt, "arrived damaged", region.write(0, random_bytes(64_KiB, 1)).wait());
   EXPECT_TRUE(same(read_all(region), Bytes(64_KiB)));
+}
+
+TEST_F(ThroughARelay, ABitFlippedInALookupOrItsSumsHasTheRowsGathered) {
+  Pool pool = connect();
+  std::vector<float> table(64_KiB);
+  std::iota(table.begin(), table.end(), 0);
+  Region region = pool.create("r", table.size() * sizeof(float));
+  region.write(0, table).wait();
+  const std::vector<std::int64_t> indices(500, 1);
+  const std::vector<std::int64_t> starts{0};
+  // The first byte is the lowest of a row's weight, which the node cannot know to be wrong.
+  for (auto [flip, at] :
+       {std::pair{&flip_request_after, 56 + 12 * 100}, {&flip_reply_after, 900}}) {
+    std::vector<float> sums(512);
+    *flip = at;
+    EXPECT_NE(region.lookup({0, 128, 512}, {indices, starts}, sums).wait().reason, "");
+    for (std::size_t i = 0; i < sums.size(); ++i) ASSERT_EQ(sums[i], 500 * table[512 + i]);
+  }
 }
 
 TEST_F(ThroughARelay, AValueOfAnImpossibleSizeIsAnError) {

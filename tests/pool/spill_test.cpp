@@ -97,7 +97,7 @@ TEST_P(EveryTransport, Spill_AHotSlabDisplacesIdleOnesOnly) {
   ASSERT_TRUE(eventually([&] { return same(read_all(hot), data) && !is_on_disk(); }));
   EXPECT_LE(slab_memory(node.pid()), kSpillMemory);
   // With its window or grant back, it is read without the node.
-  EXPECT_TRUE(GetParam() == Transport::tcp || eventually([&] {
+  EXPECT_TRUE(is_two_sided(GetParam()) || eventually([&] {
                 read_all(hot);
                 std::this_thread::sleep_for(20ms * slowdown());
                 node.freeze();

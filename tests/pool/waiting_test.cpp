@@ -43,7 +43,7 @@ TEST_P(EveryTransport, EveryWaitEnds_ByItsDeadlineWhenANodeFreezes) {
   EXPECT_GE(took, 300ms);
   EXPECT_LT(took, 10s);
   Bytes copy(data.size());
-  if (GetParam() != Transport::tcp) {
+  if (!is_two_sided(GetParam())) {
     region.read(0, copy).wait();  // Reads do not involve the node.
     EXPECT_TRUE(same(copy, data));
   } else {

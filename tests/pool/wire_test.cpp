@@ -8,6 +8,7 @@
 
 #include "pool/fixture.hpp"
 #include "protocol/encoding.hpp"
+#include "protocol/lookups.hpp"
 #include "transport/byte_queue.hpp"
 #include "transport/socket.hpp"
 
@@ -124,6 +125,29 @@ TEST_P(BadRequests, ForeignBytesGetAnErrorAndAClosedConnection) {
   raw.send_bytes("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
   EXPECT_THAT(raw.receive().value().second, HasSubstr("not a Farspan request"));
   EXPECT_FALSE(raw.receive());
+}
+
+TEST_P(BadRequests, LookupsStayWithinTheirSlabsAndLimits) {
+  Raw raw = dial();
+  raw.greet();
+  const auto ask = [&](std::uint32_t width, const std::vector<protocol::LookupRow>& rows,
+                       Scalar type = Scalar::float32, std::size_t cut = 0) {
+    const Bytes payload = protocol::LookupRequest{width, type, {slab}, rows}.pack();
+    return raw.call({.type = Type::lookup},
+                    transport::text_of({payload.data(), payload.size() - cut}));
+  };
+  constexpr std::uint32_t kLast = 2_MiB - 40;
+  EXPECT_EQ(ask(10, {{kLast, 0, 1}}).size(), sizeof(protocol::LookupSeal) + 40);
+  EXPECT_ERROR(out_of_range, "is outside its slab", ask(10, {{kLast + 1, 0, 1}}));
+  EXPECT_ERROR(out_of_range, "is outside its slab", ask(10, {{UINT32_MAX, 0, 1}}));
+  EXPECT_ERROR(protocol, "does not name", ask(10, {{0, 1, 1}}));
+  EXPECT_ERROR(protocol, "no width", ask(0, {{0, 0, 1}}));
+  EXPECT_ERROR(protocol, "too large", ask(UINT32_MAX, {{0, 0, 1}}));
+  EXPECT_ERROR(protocol, "too large", ask(1, std::vector<protocol::LookupRow>(513, {0, 0, 1})));
+  EXPECT_ERROR(protocol, "cut short", ask(10, {}));
+  EXPECT_ERROR(protocol, "cut short", ask(10, {{0, 0, 0}}));
+  EXPECT_ERROR(protocol, "cut short", ask(10, {{0, 0, 1}, {0, 0, 1}}, Scalar::float32, 1));
+  EXPECT_ERROR(unsupported, "of type 9", ask(10, {{0, 0, 1}}, Scalar{9}));
 }
 
 TEST_P(BadRequests, OversizedRequestIsRefusedBeforeItsPayloadComes) {

@@ -46,6 +46,7 @@ class Install(unittest.TestCase):
         count = 32 * 2**20 // 8
         expected = f"1 + ... + {count} = {count * (count + 1) // 2}\n"
         self.assertEqual(output_of(build / "stream_sum"), expected)
+        self.assertIn("on host, as in plain memory\n", output_of(build / "graph_search", "5000"))
         settings = output_of(build / "choose_gpus", "2", ROOT / "tests/machine/files/nccl.xml")
         self.assertIn("# warning: pcie-downgraded\n", settings)
         self.assertIn("CUDA_VISIBLE_DEVICES=0,1\n", settings)

@@ -42,8 +42,10 @@ class Layers(unittest.TestCase):
     def test_public_headers_include_only_public_and_standard_ones(self):
         found = list(includes(ROOT / "include"))
         self.assertIn((Path("farspan/farspan.hpp"), "farspan/pool.hpp"), found)
-        public_or_standard = re.compile(r"farspan/\w+\.hpp|[a-z_]+")
-        self.assertEqual([pair for pair in found if not public_or_standard.fullmatch(pair[1])], [])
+        public_or_standard = re.compile(r"farspan/(kernel/)?\w+\.hpp|[a-z_]+")
+        others = [pair for pair in found if not public_or_standard.fullmatch(pair[1])]
+        # Only nvcc gets to that line.
+        self.assertEqual(others, [(Path("farspan/kernel/threads.hpp"), "cuda/atomic")])
 
 
 if __name__ == "__main__":

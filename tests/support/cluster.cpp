@@ -103,6 +103,10 @@ std::size_t Cluster::add_node(std::uint64_t memory, const std::string& listen,
                                    "--drain-timeout",          "0"};
   command.insert(command.end(), {"--memory", std::to_string(memory), "--listen", listen});
   command.insert(command.end(), {"--rdma-devices", node_rdma_devices().value_or("off")});
+  if (is_on_dpdk()) {
+    const DpdkSlot slot = take_dpdk_slot();
+    command.insert(command.end(), {"--dpdk-port", slot.port, "--dpdk-address", slot.address});
+  }
   if (!nodes_.empty() && std::count(flags_.begin(), flags_.end(), "--etcd") == 0) {
     command.insert(command.end(), {"--join", url()});
   }

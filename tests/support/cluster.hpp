@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "farspan/units.hpp"
+#include "support/dpdk.hpp"
 
 namespace farspan::test {
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "protocol/lookups.hpp"
 #include "protocol/tenants.hpp"
 #include "tenancy/lines.hpp"
 
@@ -72,6 +73,7 @@ class EveryRequest : public TenantLines {
       case Type::value_put: try_put(); return true;
       case Type::value_get: try_get(); return true;
       case Type::value_ask: try_ask(); return true;
+      case Type::lookup: try_lookup(); return true;
       case Type::attach: try_attach(); return true;
       case Type::create: try_create(); return true;
       case Type::release: try_release(); return true;
@@ -197,6 +199,19 @@ class EveryRequest : public TenantLines {
     EXPECT_EQ(has_mark(reply), type == Type::read || type == Type::reread);
     EXPECT_EQ(std::exchange(ann->descriptors, {}).size(), type == Type::map ? 1 : 0);
     EXPECT_EQ(has_mark(ann->call(about_block(Type::read))), type != Type::write);
+  }
+
+  /// The sum of one row is that row.
+  void try_lookup() {
+    const auto row_of = [](std::uint64_t id) {
+      const protocol::LookupRequest request{1024, Scalar::float32, {id}, {{.ends_bag = 1}}};
+      return std::string(transport::text_of(request.pack()));
+    };
+    const Header header{.type = Type::lookup};
+    EXPECT_ERROR(lost, "removed or moved", bob->call(header, row_of(slab)));
+    EXPECT_EQ(outcome(*bob, header, row_of(slab)), outcome(*bob, header, row_of(slab + 1)));
+    expect_untouched();
+    EXPECT_TRUE(has_mark(ann->call(header, row_of(slab))));
   }
 
   void try_put() {

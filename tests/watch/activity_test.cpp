@@ -51,12 +51,12 @@ TEST_P(Watched, ANodeCountsAllButOneSidedReads) {
 
   const TenantActivity own = look(ann, 1).nodes.at(0).tenants.at(0);
   EXPECT_EQ(own.traffic.writes.bytes, 3_MiB);
-  EXPECT_EQ(own.traffic.reads.bytes, GetParam() == Transport::tcp ? 2_MiB : 0);
+  EXPECT_EQ(own.traffic.reads.bytes, is_two_sided(GetParam()) ? 2_MiB : 0);
   EXPECT_EQ(own.traffic.puts.requests, 1);
   EXPECT_EQ(own.traffic.puts.bytes, 1000);
   EXPECT_GE(own.traffic.gets.requests, 1);
   EXPECT_EQ(own.store_keys, 1);
-  EXPECT_GE(own.traffic.gets.bytes, GetParam() == Transport::tcp ? 1000 : 0);
+  EXPECT_GE(own.traffic.gets.bytes, is_two_sided(GetParam()) ? 1000 : 0);
   EXPECT_FALSE(store.get("missing", value));
   EXPECT_EQ(look(ann, 1).nodes.at(0).traffic.gets.bytes, own.traffic.gets.bytes);
   EXPECT_GE(own.connections, 2);

@@ -74,6 +74,18 @@ class Link:
         self._read = self._written = 0
         self._waited = self._busy = 0.0
         self._spells: list[tuple[float, float]] = []
+        #: The lookups in tables, by where they were served.
+        self.rows_on_device = self.rows_on_nodes = self.rows_gathered = 0
+        #: For each table, why nodes last did not pool its rows.
+        self.gathering: dict[str, str] = {}
+
+    def count_rows(self, on_device: int = 0, on_nodes: int = 0, gathered: int = 0) -> None:
+        self.rows_on_device += on_device
+        self.rows_on_nodes += on_nodes
+        self.rows_gathered += gathered
+
+    def note_gathering(self, table: str, reason: str) -> None:
+        self.gathering[table] = reason
 
     def read(
         self, region: Region, items: Iterable[tuple[int, Tensor]], priority: Priority = "demand"
@@ -126,8 +138,16 @@ class Link:
         if move.is_counted or (spell := move.future.times()) is None:
             return
         move.is_counted = True
-        self._spells.append(spell)
         self.add(0 if move.writes else move.size, move.size if move.writes else 0, 0.0)
+        self._add_spell(spell)
+
+    def add_blocking_read(self, size: int, since: float) -> None:
+        now = time.monotonic()
+        self.add(size, 0, now - since)
+        self._add_spell((since, now))
+
+    def _add_spell(self, spell: tuple[float, float]) -> None:
+        self._spells.append(spell)
         if len(self._spells) > 4096:
             # The latest may yet overlap transfers that have not been counted.
             merged = _merge(self._spells)

@@ -119,6 +119,7 @@ def install(
     pager = Pager(
         [weight.stored for weight in survey.weights],
         experts=survey.experts,
+        tables=[weight.stored for weight in survey.weights if weight.is_only_looked_up()],
         link=survey.link,
         device=device,
         budget=budget,
@@ -129,7 +130,7 @@ def install(
         new: dict[int, Tensor] = {}
         for weight in survey.weights:
             weight.stored.place(region, weight.offset)
-            weight.stored.pager = pager
+            weight.stored.pager, weight.stored.hot = pager, pager.hot.get(weight.stored)
             for old in (weight.parameter, *weight.views):
                 new[id(old)] = _far_parameter(old, weight, device)
         moved = {

@@ -13,6 +13,8 @@ from farspan import UnsupportedError
 from farspan.torch._arena import Piece
 from farspan.torch._layout import as_bytes, batches, byte_span, is_dense, memory_order
 from farspan.torch._pager import Pager
+from farspan.torch._stored import Stored
+from farspan.torch._tables import check_rows, on_rows_in_use, pool_bags, take_rows
 from farspan.torch._tensor import HOST, FarTensor, Handler, fetch
 
 aten = torch.ops.aten
@@ -20,8 +22,6 @@ Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 Addresses = dict[Piece, int]
 
-#: A table below this share of the budget comes whole, which can be predicted. Rows cannot.
-_SMALL_TABLE = 1 / 32
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _MAKE_LIKE = {
     *(f"{start}_like" for start in ("empty", "full", "ones", "rand", "randint", "randn", "zeros")),
@@ -215,6 +215,26 @@ def _is_table(tensor: object) -> bool:
     return is_whole and is_dense(tensor)
 
 
+def _comes_whole(pager: Pager, stored: Stored) -> bool:
+    is_there = pager.piece(stored, 0, stored.rows).home is not None and stored.format is None
+    return (is_there or pager.takes_whole(stored)) and not pager.is_expert(stored)
+
+
+def _on_bags(func: OpOverload, args: Args, kwargs: Keywords) -> Any:
+    is_backward = "backward" in func._schema.name
+    table, indices = args[is_backward : is_backward + 2]
+    pager = table.stored.pager if _is_table(table) and table.dim() == 2 else None
+    if (
+        pager is None
+        or _comes_whole(pager, table.stored)
+        or len(_far_among((args, kwargs))) > 1
+        or indices.dtype not in (torch.int32, torch.int64)
+        or indices.dim() != 1
+    ):
+        return _compute(func, args, kwargs)
+    return (on_rows_in_use if is_backward else pool_bags)(func, args, kwargs)
+
+
 def _look_up(func: OpOverload, args: Args, kwargs: Keywords) -> Any:
     """Fetches only the rows that are asked for, and runs the operator on a table of those."""
     table, at = args[0], 2 if func is aten.index_select.default else 1
@@ -228,17 +248,11 @@ def _look_up(func: OpOverload, args: Args, kwargs: Keywords) -> Any:
     ):
         return _compute(func, args, kwargs)
     stored = table.stored
-    whole = pager.piece(stored, 0, stored.rows)
-    is_small = whole.size + whole.room_size <= pager.size * _SMALL_TABLE
-    is_there = whole.home is not None and stored.format is None
-    if (is_small or is_there) and not pager.is_expert(stored):
+    if _comes_whole(pager, stored):
         return _compute(func, args, kwargs)
 
     rows, places = index.to(HOST, torch.int64).unique(return_inverse=True)
-    lowest = -stored.rows if func is aten.index.Tensor else 0
-    for row in rows[:1].tolist() + rows[-1:].tolist():
-        if not lowest <= row < stored.rows:
-            raise IndexError(f"index {row} is out of range for the {stored.rows} of {stored.name}")
+    check_rows(stored, rows, -stored.rows if func is aten.index.Tensor else 0)
     rows %= stored.rows
     shape = (len(rows), *table.shape[1:])
     if pager.is_expert(stored):
@@ -247,7 +261,7 @@ def _look_up(func: OpOverload, args: Args, kwargs: Keywords) -> Any:
         for place, row in enumerate(rows.tolist()):
             _compute(aten.copy_.default, (small[place], table[row]), {})
     else:
-        small = stored.gather(rows, table.device).as_strided(shape, table.stride())
+        small = take_rows(stored, rows, places, table.device).as_strided(shape, table.stride())
     places = places.to(index.device)
     if func is aten.embedding.default:
         return func(small, places)
@@ -338,8 +352,12 @@ _HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("aten::addmm", "aten::linear", "aten::matmul", "aten::mm"), _product),
     **dict.fromkeys(("aten::_grouped_mm", "transformers::grouped_mm_fallback"), _grouped_product),
     **dict.fromkeys(("aten::embedding", "aten::index", "aten::index_select"), _look_up),
+    **{
+        f"aten::_embedding_bag{end}": _on_bags
+        for end in ("", "_forward_only", "_per_sample_weights_backward")
+    },
     **dict.fromkeys(("aten::_to_copy", "aten::clone"), _duplicate),
-    "aten::_has_compatible_shallow_copy_type": _decompose,
+    **dict.fromkeys(("aten::_has_compatible_shallow_copy_type", "aten::embedding_bag"), _decompose),
     "aten::_unsafe_view": _view,
     "aten::bmm": _batched_product,
     "aten::copy_": _copy,
@@ -350,7 +368,7 @@ _HANDLERS: dict[str, Handler] = {
 @functools.cache
 def _handler_for(func: OpOverload) -> Handler:
     name, overload = func._schema.name, func._schema.overload_name
-    if name in _HANDLERS and overload in ("", "Tensor"):
+    if name in _HANDLERS and overload in ("", "Tensor", "padding_idx"):
         return _HANDLERS[name]
     if re.match(r"aten::(_foreach_|_fused_(ada\w+|sgd)_$)", name) and "out" not in overload:
         return _one_by_one

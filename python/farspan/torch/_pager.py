@@ -20,11 +20,14 @@ from farspan.torch._order import Order
 from farspan.torch._plan import Plan, make_plan
 from farspan.torch._stopwatch import Stopwatch
 from farspan.torch._stored import Stored
+from farspan.torch._tables import make_hot_rows
 
 Result = TypeVar("Result")
 
 #: Of a budget on the host, this is left for Farspan's own buffers and bookkeeping.
 _OWN_BYTES = 8 << 20
+#: A table below this share of the budget comes whole, which can be predicted. Rows cannot.
+_SMALL_TABLE = 1 / 32
 _FIRST_TRUST = 2
 _MOST_TRUST = 8
 #: A new plan refetches what it moves, so it has to be clearly better.
@@ -36,6 +39,11 @@ def refuse_budget(budget: int, needed: int, what: str) -> NoSpaceError:
         f"a budget of {budget} bytes ({format_size(budget)}) is too small for {what}; the smallest "
         f"budget that works is {needed} bytes ({format_size(needed)})"
     )
+
+
+def _whole_bytes(stored: Stored) -> int:
+    whole = Piece(stored, 0, stored.rows)
+    return whole.size + whole.room_size
 
 
 class Pager:
@@ -51,13 +59,15 @@ class Pager:
         weights: Sequence[Stored],
         *,
         experts: Iterable[Sequence[Stored]],
+        tables: Iterable[Stored],
         link: Link,
         device: torch.device,
         budget: int,
         local_bytes: int,
         prefetch: bool,
     ) -> None:
-        """Each item of `experts` lists weights that are routed to together."""
+        """Each item of `experts` lists weights that are routed to together. Of `tables` the
+        model only looks up rows."""
         self.link = link
         self.budget = budget
         self.local_bytes = local_bytes
@@ -65,19 +75,22 @@ class Pager:
         self.device = device
         self._prefetches = prefetch
         self._companions = {stored: group for group in experts for stored in group}
-        wholes = [Piece(stored, 0, stored.rows) for stored in weights]
         # The slack is for rows that are fetched, and so aligned, one by one.
         slack = sum(ALIGNMENT * s.rows for s in weights if s.is_stack or self.is_expert(s))
-        enough = sum(piece.size + piece.room_size for piece in wholes) + slack
-        self._arena = Arena(min(enough, (budget - local_bytes) // ALIGNMENT * ALIGNMENT), device)
+        enough = sum(map(_whole_bytes, weights)) + slack
+        self._full_size = min(enough, (budget - local_bytes) // ALIGNMENT * ALIGNMENT)
+        is_ample = device.type == "cpu" and budget >= 16 * _OWN_BYTES
+        self._usable = max(0, budget - local_bytes - _OWN_BYTES * is_ample)
+        self._holds_all = enough <= self._usable
+        # Where all else can stay on the device, the rest goes to large tables' hottest rows.
+        large = [table for table in tables if not self.takes_whole(table)]
+        spare = self._usable - ALIGNMENT - (enough - sum(map(_whole_bytes, large)))
+        #: By table. Whoever installs the pager hands them on.
+        self.hot = make_hot_rows(large, spare, device) if large and spare > 0 else {}
+        self._make_arena()
         self._pieces: dict[Stored, dict[tuple[int, int], Piece]] = {s: {} for s in weights}
         self._used: dict[Piece, None] = {}
         self._order: Order[Piece] = Order()
-        is_ample = device.type == "cpu" and budget >= 16 * _OWN_BYTES
-        #: Only an operator that needs it goes beyond this, so the rest is never resident.
-        self._planned_size = min(self.size, max(0, budget - local_bytes - _OWN_BYTES * is_ample))
-        self._planned_size -= self._planned_size % ALIGNMENT
-        self._plan = Plan.empty(self._planned_size)
         self._uses = self._planned_at = self._planned_pieces = 0
         #: Goes up by one with each ordered use, and past all `due`s when a prediction fails.
         self._clock = 0
@@ -91,12 +104,39 @@ class Pager:
         self._process = os.getpid()
         self._lock = threading.RLock()
 
+    def _hot_bytes(self) -> int:
+        return sum(rows.size for rows in self.hot.values())
+
+    def _make_arena(self) -> None:
+        space = self.budget - self.local_bytes - self._hot_bytes()
+        self._arena = Arena(min(self._full_size, space // ALIGNMENT * ALIGNMENT), self.device)
+        #: Only an operator that needs it goes beyond this, so the rest is never resident.
+        self._planned_size = min(self.size, self._usable - self._hot_bytes())
+        self._planned_size -= self._planned_size % ALIGNMENT
+        self._plan = Plan.empty(self._planned_size)
+
+    def _give_up_hot_rows(self) -> None:
+        """An operator needs their room, as when the model also multiplies by a table."""
+        for table in self.hot:
+            table.hot = None
+        self.hot = {}
+        self._plan.homes.clear()
+        self._start_over()
+        self._make_arena()
+        self._planned_pieces = 0
+
     @property
     def size(self) -> int:
         return self._arena.size
 
     def resident_bytes(self) -> int:
-        return self.local_bytes + sum(piece.content_bytes for piece in self._plan.homes)
+        homes = sum(piece.content_bytes for piece in self._plan.homes)
+        return self.local_bytes + self._hot_bytes() + homes
+
+    def takes_whole(self, table: Stored) -> bool:
+        """Whether a lookup should bring all of it."""
+        is_kept = self._holds_all and table.format is None
+        return is_kept or _whole_bytes(table) <= self._full_size * _SMALL_TABLE
 
     def is_expert(self, stored: Stored) -> bool:
         return stored in self._companions
@@ -176,6 +216,8 @@ class Pager:
         """Calls `use` with the address at which each has its rows, expanded."""
         rooms = {p: Piece(p.stored, p.first, p.end, is_room=True) for p in pieces if p.room_size}
         needed = sum(piece.size + piece.room_size for piece in pieces)
+        if self.size < needed <= self._full_size:
+            self._exclusively(self._give_up_hot_rows)
         if needed > self.size:
             names = ", ".join(piece.stored.name for piece in pieces)
             raise refuse_budget(self.budget, self.local_bytes + needed, f"an operator on {names}")

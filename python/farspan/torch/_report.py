@@ -27,6 +27,13 @@ class Report(Traffic):
     link_seconds: float
     #: The first dimension of the latest pass's input.
     batch_size: int | None
+    #: Of the rows that were looked up in large tables: those that the device had, those that nodes
+    #: added up, and those that were fetched.
+    rows_on_device: int
+    rows_on_nodes: int
+    rows_gathered: int
+    #: For each table of bags that had rows fetched, why nodes did not add them up.
+    gathering: dict[str, str]
 
     @property
     def bound(self) -> Literal["link", "computation"] | None:
@@ -50,6 +57,12 @@ class Report(Traffic):
             f"{format_size(self.budget_bytes)}",
             f"over {' and '.join(self.transports)}: {super().__str__()}",
         ]
+        if self.rows_on_device or self.rows_on_nodes or self.rows_gathered:
+            lines.append(
+                f"rows of large tables: {self.rows_on_device} on the device, "
+                f"{self.rows_on_nodes} added up on nodes, {self.rows_gathered} fetched"
+            )
+        lines += [f"  rows of {name} were fetched: {why}" for name, why in self.gathering.items()]
         if self.bound is not None:
             lines.append(
                 f"bound by {'the link' if self.bound == 'link' else 'computation'}: "
@@ -87,6 +100,10 @@ def report(model: nn.Module, *, reset: bool = False) -> Report:
         compute_seconds=max(0.0, pager.stopwatch.seconds() - traffic.waited_seconds),
         link_seconds=pager.link.busy_seconds(),
         batch_size=pager.stopwatch.batch_size,
+        rows_on_device=pager.link.rows_on_device,
+        rows_on_nodes=pager.link.rows_on_nodes,
+        rows_gathered=pager.link.rows_gathered,
+        gathering=dict(pager.link.gathering),
     )
     if reset:
         pager.link.reset()

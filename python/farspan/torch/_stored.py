@@ -12,6 +12,7 @@ from farspan.torch._layout import as_bytes, batches, memory_order
 from farspan.torch._link import Link, Move
 
 if TYPE_CHECKING:
+    from farspan.torch._hot import HotRows
     from farspan.torch._pager import Pager
 
 _QUANTISABLE = (torch.float32, torch.float16, torch.bfloat16)
@@ -40,6 +41,8 @@ class Stored:
         self.is_shared = False
         #: What holds it on the device. Without one, each use reads it anew.
         self.pager: Pager | None = None
+        #: Of an embedding table that stays on the nodes, if the budget has room.
+        self.hot: HotRows | None = None
         #: Counts its changes.
         self.version = 0
         with torch.inference_mode(False):
@@ -105,6 +108,7 @@ class Stored:
             self.link.wait(move)
         finally:
             self.link.cancel(move)
+            self.version += 1  # Whoever has read it meanwhile may have old rows.
 
     def make_changeable(self) -> None:
         """Moves it to a region of its own, unquantised, if it is shared or quantised."""

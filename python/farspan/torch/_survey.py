@@ -25,6 +25,8 @@ Storage = str | Callable[[str], str | None] | None
 _SMALL_BYTES = 1 << 20
 #: Modules that hand several weights to one operator.
 _FUSED = (nn.MultiheadAttention, nn.RNNBase, nn.TransformerEncoderLayer, ParametrizationList)
+_TABLES = (nn.Embedding, nn.EmbeddingBag)
+_LOOKING_UP = (nn.Embedding.forward, nn.EmbeddingBag.forward)
 _ONE_EXPERT = re.compile(r".*(?<!shared_)experts?[._]\d+(?=\.)")
 _IN_MIXTURE = re.compile(r"(?<!shared_)experts?(?![a-z])|(?<![a-z])moe(?![a-z])")
 
@@ -40,6 +42,9 @@ class Weight:
     uses: list[tuple[nn.Module, str]] = field(default_factory=list)
     #: Other parameters that view its memory.
     views: list[Tensor] = field(default_factory=list)
+
+    def is_only_looked_up(self) -> bool:
+        return all(type(m).forward in _LOOKING_UP and not m.max_norm for m, _ in self.uses)
 
 
 class Survey:
@@ -84,7 +89,7 @@ class Survey:
             else:
                 moving[id(parameter)] = name
         views = self._untangle(moving)
-        tables = {id(each.weight) for each in model.modules() if isinstance(each, nn.Embedding)}
+        tables = {id(each.weight) for each in model.modules() if isinstance(each, _TABLES)}
         for parameter in model.parameters():
             if name := moving.get(id(parameter), ""):
                 # Embeddings suffer most from coarse codes, above all when tied to the output.
@@ -156,9 +161,7 @@ class Survey:
 
         def need(weight: Weight) -> int:
             stored = weight.stored
-            if all(
-                type(m).forward is nn.Embedding.forward and not m.max_norm for m, _ in weight.uses
-            ):
+            if weight.is_only_looked_up():
                 return ALIGNMENT
             piece = Piece(stored, 0, 1 if stored.is_stack and stored in experts else stored.rows)
             return piece.size + piece.room_size

@@ -10,6 +10,7 @@ const char* verb_of_request(protocol::Type type) {
   switch (type) {
     case protocol::Type::write:
     case protocol::Type::value_put: return "send to";
+    case protocol::Type::lookup:
     case protocol::Type::value_ask: return "ask";
     default: return "fetch from";
   }
@@ -32,7 +33,8 @@ class TracedLink final : public transport::Link {
     proxy.since = Clock::now();
     proxy.bytes = exchange.exact_bytes != 0 ? exchange.exact_bytes
                                             : exchange.header.blocks * codec::kBlockBytes;
-    if (exchange.header.type == protocol::Type::value_ask) proxy.bytes = 0;
+    const protocol::Type type = exchange.header.type;
+    if (type == protocol::Type::value_ask || type == protocol::Type::lookup) proxy.bytes = 0;
     for (Track* track : {&node_, &tracer_.requests}) track->gauge.enter(proxy.since, proxy.bytes);
     submitted_.emplace(&exchange, &proxy);
     link_.submit(proxy);

@@ -81,6 +81,17 @@ void expose_node(Exposition& out, const Readings& readings) {
   out.by_tenant("store_keys", node.tenants, &TenantActivity::store_keys, "Entries of stores.");
 }
 
+void expose_frames(Exposition& out, const FrameCounts& frames) {
+  out.single("dpdk_frames_sent_total", frames.sent, "Frames that its DPDK port has sent.");
+  out.single("dpdk_frames_resent_total", frames.resent, "Those that stood in for lost ones.");
+  out.single("dpdk_frames_received_total", frames.received, "Frames that the port has received.");
+  out.begin("dpdk_frames_dropped_total", "Those that were of no use.");
+  out.add(label_pair("cause", "too_short"), frames.too_short);
+  out.add(label_pair("cause", "foreign"), frames.foreign);
+  out.add(label_pair("cause", "replayed"), frames.replayed);
+  out.add(label_pair("cause", "damaged"), frames.damaged);
+}
+
 void expose_counts(Exposition& out, const std::vector<TenantActivity>& tenants,
                    std::uint64_t Traffic::Count::*field) {
   static constexpr std::array kKinds{
@@ -137,6 +148,7 @@ void expose_pool(Exposition& out, const Census::Result& pool) {
 std::string format_metrics(const Readings& readings) {
   Exposition out;
   expose_node(out, readings);
+  if (readings.frames) expose_frames(out, *readings.frames);
   expose_traffic(out, readings.node.tenants);
   if (readings.pool) expose_pool(out, *readings.pool);
   return out.take();

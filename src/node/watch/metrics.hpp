@@ -1,6 +1,7 @@
 #pragma once
 
 #include "farspan/activity.hpp"
+#include "farspan/statistics.hpp"
 #include "node/watch/census.hpp"
 
 namespace farspan::node {
@@ -12,6 +13,8 @@ struct Readings {
   bool has_spill_problem = false;
   std::uint64_t refusals = 0;
   std::optional<Census::Result> pool{};
+  /// If it has a DPDK port.
+  std::optional<FrameCounts> frames{};
 };
 
 inline constexpr std::string_view kMetricsType = "text/plain; version=0.0.4; charset=utf-8";

@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "node/readiness.hpp"
 #include "node/watch/metrics.hpp"
+#include "transport/dpdk/station.hpp"
 #include "transport/socket.hpp"
 
 namespace farspan::node {
@@ -69,6 +70,7 @@ Page Site::scrape() {
                     .has_spill_problem = parts_.gauges.has_spill_problem(),
                     .refusals = parts_.server.refusals(),
                     .pool = census_.latest()};
+  if (const auto* station = parts_.server.station()) readings.frames = station->counts();
   readings.is_ready = was_ready_ && readings.node.reaches_catalog && !readings.node.info.draining;
   return {200, format_metrics(readings), kMetricsType};
 }

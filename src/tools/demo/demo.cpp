@@ -35,6 +35,11 @@ void check_count(std::optional<std::uint64_t> count, std::uint64_t most, std::st
   }
 }
 
+/// It has two ends, and so joins the demo to one node.
+bool lays_memif(const Options& options) {
+  return !options.pool && options.connect.transport == Transport::dpdk;
+}
+
 std::uint64_t peak_memory() {
   std::ifstream status("/proc/self/status");
   for (std::string word; status >> word;) {
@@ -69,7 +74,8 @@ class Demo {
         report_{
             .shape = shape_,
             .tensor = matrix.tensor(),
-            .redundancy = options.redundancy.value_or(options.pool ? Redundancy() : erasure(2, 1)),
+            .redundancy = options.redundancy.value_or(
+                options.pool || lays_memif(options) ? Redundancy() : erasure(2, 1)),
             .budget_bytes = choose_budget(shape_, options.budget),
             .cpus = split_cpus(allowed_cpus()),
             .neighbours = static_cast<std::uint32_t>(std::min(options.neighbours, shape_.rows))},
@@ -84,13 +90,9 @@ class Demo {
                  options_.file ? "use a smaller file" : "ask for less data with --size");
     baseline_.start_loading(report_.device, report_.local_memory);
 
-    if (!options_.pool) {
-      observer_.begin(fmt::format("starting {} nodes", Nodes::count(report_.redundancy)), 0,
-                      Unit::other);
-      nodes_.emplace(shape_.bytes(), report_.redundancy, node_flags());
-    }
-    report_.pool = nodes_ ? nodes_->url() : *options_.pool;
     ConnectOptions connect_options = options_.connect;
+    if (!options_.pool) start_nodes(connect_options);
+    report_.pool = nodes_ ? nodes_->url() : *options_.pool;
     connect_options.transport = connect_options.transport.value_or(Transport::tcp);
     if (nodes_) {
       // They are its own, and have no secret.
@@ -151,7 +153,7 @@ class Demo {
   [[nodiscard]] MemoryNeed memory_need() const {
     MemoryNeed need{.work = 2 * kProcessBytes};
     if (!options_.pool || options_.pool == "embedded") {
-      need.nodes = Nodes::memory_used(shape_.bytes(), report_.redundancy);
+      need.nodes = node_need().memory_used();
     }
     if (report_.local_memory.is_host()) need.local_copy = shape_.bytes();
     if (report_.device.is_host()) need.work += frame_bytes();
@@ -159,10 +161,22 @@ class Demo {
     return need;
   }
 
-  [[nodiscard]] std::vector<std::string> node_flags() const {
-    const bool over_rdma = options_.connect.transport == Transport::rdma;
-    return {"--log-level", log::enabled(log::Level::debug) ? "debug" : "error", "--rdma-devices",
-            over_rdma ? options_.connect.rdma_devices.value_or("auto") : "off"};
+  [[nodiscard]] Nodes::Need node_need() const {
+    return {shape_.bytes(), report_.redundancy, lays_memif(options_)};
+  }
+
+  void start_nodes(ConnectOptions& client) {
+    const Nodes::Need need = node_need();
+    observer_.begin(need.is_single ? "starting a node on memif"
+                                   : fmt::format("starting {} nodes", need.count()),
+                    0, Unit::other);
+    std::vector<std::string> flags;
+    if (need.is_single) flags = lay_memif(client);
+    const bool over_rdma = client.transport == Transport::rdma;
+    flags.insert(flags.end(),
+                 {"--log-level", log::enabled(log::Level::debug) ? "debug" : "error",
+                  "--rdma-devices", over_rdma ? client.rdma_devices.value_or("auto") : "off"});
+    nodes_.emplace(need, flags);
   }
 
   void measure(const Pool& pool, const Region& region) {
@@ -240,6 +254,12 @@ Report run(const Options& options, Observer& observer) {
   check_count(options.queries, kMaxQueries, "queries");
   check_count(options.neighbours, kMaxNeighbours, "neighbours");
   check_count(options.passes, kMaxPasses, "passes");
+  if (lays_memif(options) &&
+      (options.connect.dpdk_port || options.redundancy.value_or(Redundancy()).pieces() != 1)) {
+    fail(ErrorCode::invalid_argument,
+         "over DPDK the demo starts one node, on a memif of its own; for another port or for "
+         "redundancy, give --pool");
+  }
   const auto matrix = options.file ? open_matrix(*options.file) : generate_matrix(options.size);
   return Demo(options, *matrix, observer).run();
 }

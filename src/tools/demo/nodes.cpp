@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/fail.hpp"
+#include "base/system.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 
@@ -61,26 +62,34 @@ std::string await_url(Child& node) {
   return std::string(trim(line.substr(kReady.size())));
 }
 
-std::uint64_t memory_each(std::uint64_t size, Redundancy redundancy) {
+}  // namespace
+
+std::uint64_t Nodes::Need::memory_each() const {
   // With redundancy, all but one of the nodes must be able to hold it.
-  const unsigned shares = redundancy.extra() == 0 ? Nodes::count(redundancy) : redundancy.data();
+  const unsigned shares = redundancy.extra() == 0 ? count() : redundancy.data();
   // Whole stripes of 1 MiB, checksums of 48 bytes for each 4 KiB, and a little to spare.
   const std::uint64_t share = round_up(divide_up(size, shares), 1_MiB);
   return round_up(share + share / 64, 1_MiB) + 4_MiB;
 }
 
-}  // namespace
-
-std::uint64_t Nodes::memory_used(std::uint64_t size, Redundancy redundancy) {
-  return memory_each(size, redundancy) * (count(redundancy) - (redundancy.extra() == 0 ? 0 : 1));
+std::uint64_t Nodes::Need::memory_used() const {
+  return memory_each() * (count() - (redundancy.extra() == 0 ? 0 : 1));
 }
 
-Nodes::Nodes(std::uint64_t size, Redundancy redundancy, const std::vector<std::string>& flags) {
+std::vector<std::string> lay_memif(ConnectOptions& client) {
+  const std::string port =
+      fmt::format("net_memif0,socket=farspan-{:x},bsize=9216,rsize=8,role=", random_id());
+  client.dpdk_port = port + "client";
+  client.dpdk_address = "10.0.0.1/24";
+  client.dpdk_mtu = 9000;
+  return {"--dpdk-port", port + "server", "--dpdk-address", "10.0.0.2/24", "--dpdk-mtu", "9000"};
+}
+
+Nodes::Nodes(const Need& need, const std::vector<std::string>& flags) {
   std::vector<std::string> command{own_executable(), "serve", "--listen", "127.0.0.1:0"};
-  command.insert(command.end(),
-                 {"--memory", std::to_string(memory_each(size, redundancy)), "--ramp", "0"});
+  command.insert(command.end(), {"--memory", std::to_string(need.memory_each()), "--ramp", "0"});
   command.insert(command.end(), flags.begin(), flags.end());
-  while (children_.size() < count(redundancy)) {
+  while (children_.size() < need.count()) {
     start_node(children_, command);
     const std::string url = await_url(children_.front());
     addresses_.push_front(url.substr(url.rfind('/') + 1));

@@ -16,14 +16,23 @@ namespace farspan::demo {
 /// that thread.
 class Nodes {
  public:
-  /// One more than a stripe needs, so that what is lost can be rebuilt.
-  static unsigned count(Redundancy redundancy) { return std::max(redundancy.pieces() + 1, 3U); }
+  struct Need {
+    std::uint64_t size = 0;
+    Redundancy redundancy{};
+    /// Only without redundancy.
+    bool is_single = false;
 
-  /// What a region of `size` bytes takes of all of them.
-  static std::uint64_t memory_used(std::uint64_t size, Redundancy redundancy);
+    /// One more than a stripe needs, so that what is lost can be rebuilt.
+    [[nodiscard]] unsigned count() const {
+      return is_single ? 1 : std::max(redundancy.pieces() + 1, 3U);
+    }
+    [[nodiscard]] std::uint64_t memory_each() const;
+    /// What the region takes of all of them.
+    [[nodiscard]] std::uint64_t memory_used() const;
+  };
 
   /// Returns once all of them serve. `flags` go to each.
-  Nodes(std::uint64_t size, Redundancy redundancy, const std::vector<std::string>& flags);
+  Nodes(const Need& need, const std::vector<std::string>& flags);
   Nodes(const Nodes&) = delete;
   Nodes& operator=(const Nodes&) = delete;
   ~Nodes();
@@ -41,5 +50,8 @@ class Nodes {
   std::list<std::string> addresses_;
   std::string url_;
 };
+
+/// Gives `client` one end of a new memif, and returns a node's flags for the other.
+std::vector<std::string> lay_memif(ConnectOptions& client);
 
 }  // namespace farspan::demo

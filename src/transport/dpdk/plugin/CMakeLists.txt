@@ -1,0 +1,15 @@
+option(FARSPAN_DPDK "Build the plug-in for the transport dpdk if libdpdk is found" ON)
+if(FARSPAN_DPDK)
+  pkg_check_modules(dpdk QUIET IMPORTED_TARGET libdpdk>=22.11)
+endif()
+if(NOT FARSPAN_DPDK OR NOT dpdk_FOUND)
+  return()
+endif()
+
+add_library(farspan_dpdk MODULE eal.cpp gpu.cpp pools.cpp port.cpp)
+target_include_directories(farspan_dpdk PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(farspan_dpdk PRIVATE ALLOW_EXPERIMENTAL_API)
+target_link_libraries(farspan_dpdk PRIVATE PkgConfig::dpdk Threads::Threads)
+target_link_options(farspan_dpdk PRIVATE LINKER:--as-needed)
+set_target_properties(farspan_dpdk PROPERTIES OUTPUT_NAME farspan-dpdk
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/farspan)

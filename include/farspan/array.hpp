@@ -76,6 +76,7 @@ class FARSPAN_API DeviceArray {
   /// Waits for the work that is in the queue, and throws the cause if an access has failed since
   /// the last call. The array then works again. Use no kernel's results before this has returned.
   /// On the host, call it once your threads are done. Changes are stored by Region::flush.
+  /// With no deadline it gives up once no line has moved for the setting queue-timeout.
   void wait(Deadline deadline = {});
 
   /// Waits likewise, writes back all changes and frees the memory.

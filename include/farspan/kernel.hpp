@@ -14,7 +14,8 @@ namespace farspan {
 /// by value. Elements that several threads change need the same care as in plain memory.
 ///
 /// An access that fails reads T{} and writes nothing. From then on, until DeviceArray::wait has
-/// thrown the cause, every write and every miss fails too.
+/// thrown the cause, every write to this array and every miss fails too. Other arrays go on, so
+/// store in those only what `load` has vouched for.
 template <class T>
 class ArrayView {
   static_assert(std::is_trivially_copyable_v<T>, "elements are copied as bytes");
@@ -62,7 +63,9 @@ class ArrayView {
 
   /// These return whether they succeeded.
   FARSPAN_ANYWHERE bool load(std::uint64_t index, Value& value) const {
-    return visit(index, false, [&](const Value& element) { value = element; });
+    if (visit(index, false, [&](const Value& element) { value = element; })) return true;
+    value = Value{};
+    return false;
   }
   FARSPAN_ANYWHERE bool store(std::uint64_t index, const Value& value) const {
     return update(index, [&](Value& element) { element = value; });
@@ -88,7 +91,7 @@ class ArrayView {
   template <class Use>
   FARSPAN_ANYWHERE bool visit(std::uint64_t index, bool writes, Use&& use) const {
     if (index >= size()) {
-      lines_.fault->replace(0, kernel::fault_word(kernel::Fault::out_of_range, index));
+      lines_.fault->replace(0, kernel::range_fault(index, sizeof(T)));
       return false;
     }
     return kernel::visit(lines_, index * sizeof(T), writes,

@@ -18,6 +18,7 @@ std::string_view explain(Obstacle obstacle) {
     case Obstacle::partial: return "they are parts of blocks, or not aligned to 16 bytes";
     case Obstacle::parity: return "parity is computed on the host";
     case Obstacle::encrypted: return "the region is encrypted, which is done on the host";
+    case Obstacle::fed: return "a feed's kernel may leave no room for one that verifies them";
     case Obstacle::degraded:
       return "a piece or a rail was missing or slow, or a checksum did not match";
   }

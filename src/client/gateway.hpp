@@ -18,6 +18,7 @@ enum class Obstacle {
   partial,
   parity,
   encrypted,
+  fed,
   degraded
 };
 

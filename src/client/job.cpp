@@ -154,6 +154,7 @@ Registry::Entry Job::find_enrolled(const Segment& segment) {
 /// What keeps a segment from going straight to or from the GPU.
 Obstacle Job::obstacle(const Segment& segment, const Enrolled* enrolled) const {
   if (operation_.region_.cipher() != nullptr) return Obstacle::encrypted;
+  if (operation_.terms_.feeds_kernel) return Obstacle::fed;
   const Redundancy redundancy = operation_.region_.atlas().redundancy();
   const Network& network = lane_.network();
   if (network.station() != nullptr && operation_.terms_.writes) return Obstacle::no_gpudev;

@@ -29,6 +29,8 @@ struct Terms {
   /// Leaves all the work to the lanes' threads, because the caller's core is for computing.
   bool in_background = false;
   Priority priority = Priority::demand;
+  /// A kernel that may fill the GPU waits for these bytes, so no other can be had to verify them.
+  bool feeds_kernel = false;
   /// Keeps it to this one lane.
   Lane* lane = nullptr;
   /// Called on a lane just before it is done. It must not block.

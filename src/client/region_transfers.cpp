@@ -106,7 +106,7 @@ std::shared_ptr<Operation> Region::start(std::span<Item> items, Terms&& terms) {
 Gateway& Region::prepare_gpu(const Terms& terms) const {
   Gateway& gateway = pool_->gateways().of(terms.device);
   if (atlas_->has_rails()) pool_->gateways().survey(gateway);
-  if (*pool_->settings().pin_slabs && !terms.writes) {
+  if (*pool_->settings().pin_slabs && !terms.writes && !terms.feeds_kernel) {
     with_context(
         [&] { return fmt::format("pin-slabs is on, but cannot serve {}", terms.device.name()); },
         [&] {

@@ -79,6 +79,10 @@ void Array::shape() {
       std::min({(options_.budget - kLoneBytes) / each,
                 round_up(std::max<std::uint64_t>(count, 1), kWays), std::uint64_t{INT32_MAX}});
   lines_.ways = std::min(frames, kWays);
+  // Smaller sets, where whole ones would leave much of a small budget unused.
+  for (std::uint32_t ways = lines_.ways; ways > kWays / 2; --ways) {
+    if (8 * (frames - frames % ways) > 9 * (frames - frames % lines_.ways)) lines_.ways = ways;
+  }
   lines_.sets = frames / lines_.ways;
   const std::uint64_t depth =
       options_.depth != 0 ? options_.depth : std::min(kDefaultDocks, kDefaultDockBytes / line);
@@ -160,15 +164,20 @@ void Array::launch(Task task, const Channel& channel) {
 }
 
 void Array::collect(Task report, Channel& channel, Deadline deadline) {
-  const Clock::time_point limit =
-      deadline.time().value_or(Clock::now() + *region_->pool().settings().queue_timeout);
   // One that was given up on takes a fault away all the same, so it is read first.
   for (bool is_fresh = false; !is_fresh;) {
     if ((is_fresh = !channel.reporting)) {
       launch(report, channel);
       channel.reporting = backend_.record(options_.queue);
     }
-    if (channel.reporting) await(*channel.reporting, limit);
+    if (channel.reporting && deadline.time()) {
+      await(*channel.reporting, *deadline.time());
+    } else if (channel.reporting) {
+      await_progress(*channel.reporting, *region_->pool().settings().queue_timeout, [&] {
+        const ArrayStats seen = proxy_->stats();
+        return seen.lines_fetched + seen.lines_written;
+      });
+    }
     channel.reporting.reset();
     if (const Word fault = channel.report->load(); fault != 0) raise(fault);
   }
@@ -180,8 +189,13 @@ void Array::raise(Word fault) const {
   const std::uint64_t offset = static_cast<std::uint64_t>(detail) << lines_.line_shift;
   const std::string patience = format_duration(options_.patience);
   switch (static_cast<kernel::Fault>(fault >> 60U)) {
-    case kernel::Fault::out_of_range:
-      fail(ErrorCode::out_of_range, "index {} is outside its {} bytes", detail, lines_.size);
+    case kernel::Fault::out_of_range: {
+      const std::int64_t index = detail >> 8;
+      const std::uint64_t element_bytes = (detail & 0xFF) + 1;
+      fail(ErrorCode::out_of_range, "index {}{} is outside its {} elements of {} bytes", index,
+           std::abs(index) == kernel::kFarthestIndex ? " or beyond" : "",
+           lines_.size / element_bytes, element_bytes);
+    }
     case kernel::Fault::transfer:
       if (const auto failure = proxy_->failure()) throw Error(*failure);
       break;
@@ -203,7 +217,10 @@ void Array::wait(Deadline deadline) {
   const std::lock_guard lock(accesses_.mutex);
   check_is_open();
   with_context([&] { return "cannot use the array over " + region_->describe(); },
-               [&] { collect(Task::report, accesses_, deadline); });
+               [&] {
+                 collect(Task::report, accesses_, deadline);
+                 if (options_.mode == Mode::write) region_->check_access(true);
+               });
 }
 
 void Array::sweep(Task task, Task report, Deadline deadline) {

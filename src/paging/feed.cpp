@@ -21,7 +21,7 @@ Feed::Feed(const std::shared_ptr<client::Region>& region, const StreamOptions& o
   StreamOptions own = options;
   own.queue = parts_->queue.get();
   belt_ = {
-      .count = parts_->stream.emplace(region, own).chunk_count(),
+      .count = parts_->stream.emplace(region, own, true).chunk_count(),
       .patience = static_cast<kernel::Word>(
           std::chrono::nanoseconds(*region->pool().settings().queue_timeout).count()),
       .board = reinterpret_cast<Belt::Board*>(backend_.address_of_staging(parts_->shared->data())),
@@ -72,6 +72,7 @@ bool Feed::offer(Clock::time_point limit) {
   offer.offset = piece.range.offset;
   offer.size = piece.range.size;
   offer.ready.store(piece.index + 1);
+  board_->offered.store(offered_);
   return true;
 }
 
@@ -85,24 +86,15 @@ bool Feed::reap() {
   return count != 0;
 }
 
-void Feed::await_kernel() const {
-  const auto end = backend_.record(queue_);
-  for (std::uint64_t used = used_; end; used = used_) {
-    try {
-      return await(*end, Clock::now() + *region_->pool().settings().queue_timeout);
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::timed_out || used_ == used) throw;
-    }
-  }
-}
-
 void Feed::wait() {
   with_context([&] { return "cannot feed " + region_->describe(); },
                [&] {
-                 await_kernel();
+                 if (const auto end = backend_.record(queue_)) {
+                   await_progress(*end, *region_->pool().settings().queue_timeout,
+                                  [&] { return used_.load(); });
+                 }
                  has_kernel_ended_ = true;
                  stop();
-                 reap();
                  let_all_go();
                  if (failure_) throw Error(*failure_);
                  parts_->stream->close();
@@ -125,7 +117,8 @@ void Feed::stop() noexcept {
 }
 
 void Feed::let_all_go() noexcept {
-  for (const std::uint64_t index : std::exchange(out_, {})) parts_->stream->let_go(index);
+  reap();
+  for (const std::uint64_t index : std::exchange(out_, {})) parts_->stream->discard(index);
 }
 
 }  // namespace farspan::paging

@@ -35,8 +35,8 @@ class Feed {
   /// These return whether there was anything to do.
   bool offer(Clock::time_point limit);
   bool reap();
-  void await_kernel() const;
   void stop() noexcept;
+  /// Only chunks that have been used are written back.
   void let_all_go() noexcept;
 
   const std::shared_ptr<client::Region> region_;

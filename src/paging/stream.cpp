@@ -24,11 +24,13 @@ std::uint64_t default_chunk_bytes(std::uint64_t budget) {
 
 }  // namespace
 
-Stream::Stream(std::shared_ptr<client::Region> region, const StreamOptions& options)
+Stream::Stream(std::shared_ptr<client::Region> region, const StreamOptions& options,
+               bool feeds_kernel)
     : region_(std::move(region)),
       options_(options),
       backend_(device::backend(options.device)),
-      region_size_(region_->size()) {
+      region_size_(region_->size()),
+      feeds_kernel_(feeds_kernel) {
   region_->check_access(options_.mode == Mode::write);
   if (options_.order) {
     if (options_.chunk_bytes != 0) {
@@ -43,7 +45,8 @@ Stream::Stream(std::shared_ptr<client::Region> region, const StreamOptions& opti
   stats_.frame_bytes = frame_bytes();
   watch_.emplace(*region_, Watch::Kind::stream, options_.budget, largest_chunk());
   frames_.emplace(backend_, stats_.frame_bytes, *region_->pool().settings().queue_timeout);
-  if (stats_.frame_bytes != 0 && region_->atlas().has_rails()) {
+  const bool is_staged = feeds_kernel_ && !options_.device.is_host();
+  if (stats_.frame_bytes != 0 && region_->atlas().has_rails() && !is_staged) {
     enrolment_.emplace(region_->shared_pool(), frames_->memory(), options_.device);
   }
   try {
@@ -111,7 +114,8 @@ void Stream::start(Piece& piece, bool writes) {
   client::Terms terms{.writes = writes,
                       .device = options_.device,
                       .in_background = true,
-                      .priority = writes ? Priority::demand : Priority::prefetch};
+                      .priority = writes ? Priority::demand : Priority::prefetch,
+                      .feeds_kernel = feeds_kernel_};
   if (!options_.device.is_host()) {
     terms.backend = &backend_;
     terms.after = frames_->after_uses(options_.queue);
@@ -254,6 +258,12 @@ void Stream::let_go(std::uint64_t index) noexcept {
     note_failure(current_error(), false);
   }
   if (is_closed_ && kept_.empty() && ahead_.empty() && behind_.empty()) free_frames();
+}
+
+void Stream::discard(std::uint64_t index) noexcept {
+  const Lock lock(mutex_);
+  free(kept_.extract(index).mapped().piece);
+  if (options_.mode == Mode::write) region_->count_open_chunks(-1);
 }
 
 void Stream::write_back_kept() {

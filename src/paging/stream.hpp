@@ -22,7 +22,8 @@ class Stream {
     std::shared_ptr<client::Operation> transfer;
   };
 
-  Stream(std::shared_ptr<client::Region> region, const StreamOptions& options);
+  Stream(std::shared_ptr<client::Region> region, const StreamOptions& options,
+         bool feeds_kernel = false);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream() { abandon(); }
@@ -39,6 +40,8 @@ class Stream {
   bool wait_until(Clock::time_point limit);
   /// These name a piece by its index. Any thread.
   void let_go(std::uint64_t index) noexcept;
+  /// Without writing it back.
+  void discard(std::uint64_t index) noexcept;
   void use_in(std::uint64_t index, Queue queue);
   /// Stops fetching, and starts to write back the pieces that have not been let go.
   void write_back_kept();
@@ -76,6 +79,7 @@ class Stream {
   StreamOptions options_;
   device::Backend& backend_;
   const std::uint64_t region_size_;
+  const bool feeds_kernel_;
   std::uint64_t count_ = 0;
   std::optional<Watch> watch_;
   std::atomic<std::size_t> flying_chunks_{0};

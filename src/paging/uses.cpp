@@ -41,6 +41,18 @@ void await(device::Event& event, Clock::time_point limit) {
   }
 }
 
+void await_progress(device::Event& event, Duration patience,
+                    const std::function<std::uint64_t()>& progress) {
+  while (true) {
+    const std::uint64_t before = progress();
+    try {
+      return await(event, Clock::now() + patience);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::timed_out || progress() == before) throw;
+    }
+  }
+}
+
 bool await_last_use(AllOf uses, Duration patience) noexcept {
   try {
     await(uses, Clock::now() + patience);

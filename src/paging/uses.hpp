@@ -3,6 +3,7 @@
 // Waiting for the kernels that use frames.
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "device/backend.hpp"
@@ -52,6 +53,9 @@ void check_queue(Device device, Queue queue);
 
 /// Throws timed_out if it has not fired by `limit`.
 void await(device::Event& event, Clock::time_point limit);
+/// Likewise, once `progress` has stayed the same for all of `patience`.
+void await_progress(device::Event& event, Duration patience,
+                    const std::function<std::uint64_t()>& progress);
 
 /// Whether the frames may be freed. If not, it has logged why.
 [[nodiscard]] bool await_last_use(AllOf uses, Duration patience) noexcept;

@@ -54,6 +54,16 @@ TEST_P(FeedsOnEveryTransport, OneLaunchUsesEveryChunkAndWritesItBack) {
   EXPECT_LE(feed.stats().frame_bytes, 1_MiB);
 }
 
+TEST_P(FeedsOnEveryTransport, NeedNoOtherKernel) {
+  connect_with({.pin_slabs = true});
+  Feed feed = make({.budget = 1_MiB, .chunk_bytes = 256_KiB});
+  const DeviceBytes results(zeros_for(33));
+  start(feed, results);
+  feed.wait();
+  EXPECT_EQ(pool->routes().at(0).bytes_direct, 0);
+  EXPECT_GE(pool->routes().at(0).bytes_staged, kRegionBytes);
+}
+
 TEST_P(Feeds, FollowAnOrderOfMoreChunksThanTheBeltHasSlots) {
   std::vector<Range> order;
   Numbers expected;

@@ -232,5 +232,52 @@ TEST_F(HostArrays, AFeedGivesEachChunkToOneThread) {
   EXPECT_EQ(feed.stats().chunks, divide_up(region.size(), 12_KiB));
 }
 
+TEST_F(HostArrays, AFeedDoesNotWriteBackWhatNobodyUsed) {
+  {
+    const Feed feed = region.feed({.budget = 64_KiB, .chunk_bytes = 16_KiB, .mode = Mode::write});
+    ASSERT_TRUE(eventually([&] { return feed.stats().chunks == 4; }));
+    numbers[0] = -9;
+    region.write(0, numbers).wait();
+  }
+  region.flush();
+  EXPECT_EQ(stored(), numbers);
+}
+
+TEST(HostFeed, WaitsAsLongAsChunksKeepComing) {
+  Pool pool = connect("embedded", {.queue_timeout = 1s});
+  const Region region = pool.create_scratch(16 * 4_KiB);
+  Feed feed = region.feed({.budget = 4_KiB, .chunk_bytes = 4_KiB});
+  on_threads(16, [view = feed.view()](unsigned /*thread*/) {
+    EXPECT_TRUE(view.for_each([](const FedChunk&) { std::this_thread::sleep_for(100ms); }));
+  });
+  feed.wait();
+}
+
+TEST_F(HostArrays, AFailedLoadGivesZeroAndItsIndexIsNotMistakenForAnother) {
+  DeviceArray array = region.array();
+  int value = 7;
+  EXPECT_FALSE(array.view<const int>().load((1ULL << 62U) + 3, value));
+  EXPECT_EQ(value, 0);
+  EXPECT_ERROR(out_of_range, "1125899906842624 or beyond is outside its 262144 elements of 4 bytes",
+               array.wait());
+}
+
+TEST_F(HostArrays, ASmallBudgetIsNearlyAllUsed) {
+  for (std::uint64_t room = 1; room < 70; ++room) {
+    const std::uint64_t frames = region.array({.budget = room * 4_KiB + 3_KiB}).stats().frames;
+    EXPECT_LE(frames, room);
+    EXPECT_GE(3 * frames + 3, 2 * room);
+  }
+}
+
+TEST_F(HostArrays, WaitSaysThatChangesHaveNowhereToGo) {
+  DeviceArray array = region.array({.mode = Mode::write});
+  const ArrayView<int> view = array.view<int>();
+  view[0] = 1;
+  region.close();
+  view[0] = 2;
+  EXPECT_ERROR(invalid_argument, "is closed", array.wait());
+}
+
 }  // namespace
 }  // namespace farspan::test

@@ -52,6 +52,39 @@ TEST(Clean, TheSmallerMtuHolds) {
   EXPECT_GT(pool.statistics().frames.sent, 1_MiB / 576);
 }
 
+TEST(Clean, AReplyIsNoticedAfterItsCallerHasGivenUpPolling) {
+  const Cluster cluster(1);
+  // The caller polls for longer than a reply is expected, and uses up the timers meanwhile.
+  Pool pool = connect_by_dpdk(cluster, {.timeout = 1h, .spin = 3ms});
+  const Region region = pool.create_scratch(kBlock);
+  Bytes block(kBlock);
+  for (int round = 0; round < 100; ++round) {
+    cluster.node(0).freeze();
+    const std::jthread waker([&] {
+      std::this_thread::sleep_for(10ms);
+      cluster.node(0).resume();
+    });
+    const Clock::time_point start = Clock::now();
+    region.read(0, block, {.deadline = 20s}).wait();
+    ASSERT_LT(Clock::now() - start, 20s);
+  }
+}
+
+TEST(Clean, ANodeThatAnswersNoFramesForLongGoesOnLater) {
+  const Cluster cluster(1);
+  Pool pool = connect_by_dpdk(cluster, {.timeout = 1h});
+  const Region region = pool.create_scratch(kBlock);
+  Bytes block(kBlock);
+  region.read(0, block).wait();
+  cluster.node(0).freeze();
+  Transfer read = region.read(0, block);
+  const std::uint64_t sent = pool.statistics().frames.sent;
+  ASSERT_TRUE(eventually([&] { return pool.statistics().frames.sent > sent + 20; }));
+  cluster.node(0).resume();
+  read.wait();
+  exchange(pool, 1_MiB);
+}
+
 TEST(Clean, ANodeWithoutAPortIsNamedWithTheFix) {
   Process node({"/usr/bin/env", "-u", "FARSPAN_DPDK_PORT", sibling_program("farspan"), "serve",
                 "--memory=16MiB", "--listen=127.0.0.1:0", "--log-level=error"});

@@ -122,6 +122,7 @@ def test_the_demo_sets_up_a_node_on_memif(build):
         (["--dpdk-port=eth0"], "must be a PCI address such as"),
         (["--dpdk-port=net_nothing0"], "check dpdk-port and dpdk-args"),
         (["--dpdk-port=net_af_packet0,iface=nothing0"], "check dpdk-port and dpdk-args"),
+        (["--dpdk-port=net_memif0,bsize=1024"], "does not suit a dpdk-mtu of 1500"),
         (["--dpdk-port=net_memif0,socket=nobody-listens"], "Failed to connect socket"),
         (["--dpdk-port=net_memif0", "--dpdk-address=10.0.0.1"], "address and its prefix"),
     ],

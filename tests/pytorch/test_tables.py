@@ -158,3 +158,22 @@ def test_the_recommendation_example_matches_the_local_model(monkeypatch, capsys)
     assert "scores match the local model's" in printed
     assert " 0 added up on nodes" not in printed
     assert ", 0 fetched" in printed
+
+
+def test_the_default_type_does_not_matter(pool, device):
+    local, far = twins(nn.EmbeddingBag(ROWS, WIDTH), pool, device)
+    batches = [ragged(device) for _ in range(4)]
+    torch.set_default_dtype(torch.float64)
+    try:
+        for batch in batches:
+            assert_close(far(*batch), local(*batch), rtol=1e-5, atol=1e-4)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("options", [{"mode": "mean"}, {"mode": "sum", "padding_idx": 97}])
+def test_indices_after_the_last_offset_count_as_they_do_locally(pool, options):
+    model = nn.EmbeddingBag(ROWS, WIDTH, include_last_offset=True, **options)
+    local, far = twins(model, pool, "cpu")
+    batch = torch.arange(90, 150), torch.tensor([0, 20, 40])
+    assert_close(far(*batch), local(*batch))

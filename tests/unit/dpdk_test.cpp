@@ -257,6 +257,25 @@ TEST(DpdkSetup, AMissingDeviceDriverOrHugePagesComeWithTheFix) {
   EXPECT_THAT(setup.eal_arguments(0, ""), ::testing::Contains("--allow=0000:3b:00.0,x=1"));
 }
 
+TEST(DpdkSetup, FramesAreSizedForTheMtuAndWhatCannotWorkIsRefused) {
+  const auto port = [](const char* name, const char* address = "10.0.0.1/24",
+                       const char* more = "") {
+    return dpdk::Setup::of(
+               ServeOptions{
+                   .dpdk_port = name, .dpdk_address = address, .dpdk_mtu = 9000, .dpdk_args = more})
+        .port;
+  };
+  EXPECT_EQ(port("net_memif0"), "net_memif0,bsize=10240");
+  EXPECT_EQ(port("net_memif0,bsize=9014"), "net_memif0,bsize=9014");
+  EXPECT_EQ(port("net_af_packet0,iface=a"), "net_af_packet0,iface=a,framesz=10240,blocksz=20480");
+  EXPECT_ERROR(invalid_argument, "bsize=9013 in dpdk-port", port("net_memif0,bsize=9013"));
+  EXPECT_ERROR(invalid_argument, "leave it out", port("net_af_packet0,framesz=2048"));
+  for (const char* address : {"127.0.0.1/8", "224.0.0.1/24", "10.1.0.255/24"})
+    EXPECT_ERROR(invalid_argument, "or broadcast", port("net_null0", address));
+  EXPECT_ERROR(invalid_argument, "would end the program",
+               port("net_null0", "10.0.0.1/31", "-v --help"));
+}
+
 TEST(DpdkSetup, OtherSubnetsAreReachedThroughTheGateway) {
   ConnectOptions options{.dpdk_port = "net_null0",
                          .dpdk_address = "10.0.0.1/24",

@@ -20,6 +20,7 @@ struct Belt {
   /// In host memory.
   struct Board {
     Offer offers[kSlots];  // NOLINT(modernize-avoid-c-arrays): std::array is for the host alone.
+    SharedWord offered;    ///< Written by the host: how many have been.
     SharedWord has_ended;  ///< Written by the host: no more will be offered.
     // Written by kernels.
     alignas(64) SharedWord done[kSlots];  // NOLINT(modernize-avoid-c-arrays)
@@ -37,8 +38,14 @@ struct Belt {
   [[nodiscard]] FARSPAN_ANYWHERE Outcome take(Word& index) const {
     index = taken->add(1);
     if (index >= count) return Outcome::end;
+    Word offered = 0;
     for (Patience wait(patience); board->has_ended.load() == 0;) {
       if (board->offers[index % kSlots].ready.load() == index + 1) return Outcome::chunk;
+      // The chunks before this one may take any time in all.
+      if (const Word now = board->offered.load(); now != offered) {
+        offered = now;
+        wait = Patience(patience);
+      }
       if (wait.pause()) continue;
       board->gave_up.store(index + 1);
       break;

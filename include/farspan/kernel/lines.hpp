@@ -12,6 +12,16 @@ FARSPAN_ANYWHERE inline Word fault_word(Fault fault, Word detail) {
   return (Word{static_cast<unsigned>(fault)} << 60U) | (detail << 4U >> 4U);
 }
 
+inline constexpr std::int64_t kFarthestIndex = std::int64_t{1} << 50U;
+
+/// Its detail is the index with its sign, and in the lowest byte the element's size less 1.
+FARSPAN_ANYWHERE inline Word range_fault(Word index, Word element_bytes) {
+  auto shown = static_cast<std::int64_t>(index);
+  if (shown > kFarthestIndex) shown = kFarthestIndex;
+  if (shown < -kFarthestIndex) shown = -kFarthestIndex;
+  return fault_word(Fault::out_of_range, (static_cast<Word>(shown) << 8U) | (element_bytes - 1));
+}
+
 /// A frame's state is one word: its line in the upper half, these flags, and a count of its users.
 namespace frame {
 inline constexpr Word kUsers = (Word{1} << 24U) - 1;

@@ -35,8 +35,8 @@ class HotRows:
         self._stored = stored
         with torch.inference_mode(False):
             self._values = torch.empty(slots, stored.width, dtype=stored.dtype, device=device)
-            self._rows = torch.empty(slots, dtype=torch.int64)
-            self._heat = torch.empty(slots)
+            self._rows = torch.empty(slots, dtype=torch.int64, device="cpu")
+            self._heat = torch.empty(slots, dtype=torch.float32, device="cpu")
         self._queue = current_queue(device)
         self._lock = threading.Lock()
         self._version = -1

@@ -83,6 +83,10 @@ def pool_bags(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     edges = named["offsets"].to(HOST, torch.int64)
     if len(edges) and (edges[0] != 0 or edges[-1] > len(rows) or (edges.diff() < 0).any()):
         raise ValueError(f"offsets must rise from 0 to at most {len(rows)}, the number of indices")
+    if named["include_last_offset"] and len(edges) and edges[-1] != len(rows):
+        # What becomes of the indices that are left differs among PyTorch's own kernels.
+        stored.link.note_gathering(stored.name, "the last offset leaves indices out")
+        return on_rows_in_use(func, args, kwargs)
     # PyTorch checks the other arguments, and gives what the backward pass needs, from any table.
     is_padding = indices == named["padding_idx"]
     stand_in = {
@@ -93,7 +97,7 @@ def pool_bags(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     blank, *for_backward = func(**named | stand_in)
 
     if not named["include_last_offset"]:
-        edges = torch.cat([edges, torch.tensor([len(rows)])])
+        edges = torch.cat([edges, edges.new_tensor([len(rows)])])
     end = int(edges[-1]) if len(blank) else 0
     weights = None if weights is None else weights.detach()[:end].to(HOST, torch.float32)
     bags = _Bags(rows[:end], edges, weights)
@@ -142,7 +146,7 @@ def _add_up(stored: Stored, bags: _Bags, device: torch.device) -> Tensor:
 
 
 def _add_up_on_nodes(stored: Stored, bags: _Bags) -> Tensor:
-    sums = torch.empty(len(bags.edges) - 1, stored.width)
+    sums = torch.empty(len(bags.edges) - 1, stored.width, dtype=torch.float32, device=HOST)
     since = time.monotonic()
     report = stored.region.lookup(
         sums,

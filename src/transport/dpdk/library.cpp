@@ -105,6 +105,7 @@ std::unique_ptr<Station> make_station(Library& library, const Setup& setup) {
   }
   Nic& nic = library.open({setup.name(), static_cast<std::uint16_t>(setup.mtu), Station::kBuffers,
                            bus_id_of(setup.gpu), Placer::kItems});
+  if (nic.mac() == Mac{}) fail(ErrorCode::unsupported, "it has no Ethernet address");
   if (nic.list() != nullptr)
     placer = std::make_unique<Placer>(*nic.list(), device::backend(setup.gpu));
   // A memif's server has no link until its client comes.

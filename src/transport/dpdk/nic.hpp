@@ -21,6 +21,9 @@ inline constexpr std::uint16_t kUdpPort = 7411;
 /// For cargo: payloads that are meant for a GPU.
 inline constexpr std::uint16_t kCargoUdpPort = 7412;
 
+/// The drivers want multiples of 2 KiB, with room for Ethernet's and af_packet's headers.
+constexpr unsigned frame_room(unsigned mtu) { return (mtu + 96 + 2047) / 2048 * 2048; }
+
 /// One of the port's buffers.
 struct Packet {
   void* handle = nullptr;

@@ -12,6 +12,14 @@ constexpr Duration kExpectedWithin = 1ms;
 
 }  // namespace
 
+Outlet::Outlet(Station& station, Loop& loop) : station_(station), loop_(loop) {
+  loop_.set_poller(this);
+  keep_waking();
+}
+
+/// The timer is always set, since a helper may use it up while the loop's own thread sleeps on.
+void Outlet::keep_waking() { later_.fire_by(Clock::now() + kLongestSleep); }
+
 void Outlet::list(Pipe& pipe) {
   if (!std::exchange(pipe.is_listed_, true)) listed_.push_back(&pipe);
 }

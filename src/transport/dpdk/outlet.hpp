@@ -9,7 +9,7 @@ namespace farspan::transport::dpdk {
 class Outlet final : Loop::Poller, public std::enable_shared_from_this<Outlet> {
  public:
   // These two on the loop.
-  Outlet(Station& station, Loop& loop) : station_(station), loop_(loop) { loop_.set_poller(this); }
+  Outlet(Station& station, Loop& loop);
   ~Outlet() { loop_.set_poller(nullptr); }
 
   [[nodiscard]] Loop& loop() const { return loop_; }
@@ -29,6 +29,7 @@ class Outlet final : Loop::Poller, public std::enable_shared_from_this<Outlet> {
   [[nodiscard]] bool is_expecting() const override { return is_expecting_; }
   void prepare_to_sleep() override;
   void collect();
+  void keep_waking();
 
   Station& station_;
   Loop& loop_;
@@ -41,7 +42,7 @@ class Outlet final : Loop::Poller, public std::enable_shared_from_this<Outlet> {
   bool is_expecting_ = true;
   // A turn of the loop is all that these are for.
   Loop::Chore next_turn_{loop_, [] {}};
-  Loop::Timer later_{loop_, [] {}};
+  Loop::Timer later_{loop_, [this] { keep_waking(); }};
 };
 
 }  // namespace farspan::transport::dpdk

@@ -10,6 +10,8 @@ namespace {
 
 /// After so many, the next hop may have another MAC address.
 constexpr unsigned kProbesBeforeAsking = 4;
+/// After so many, the peer's machine may have been restarted. A byte on the lifeline finds out.
+constexpr unsigned kProbesBeforeTugging = 8;
 
 Ip address_of(const protocol::PipeEnd& end) {
   const auto address = parse_ip(end.address);
@@ -57,17 +59,18 @@ Pipe::~Pipe() {
 
 void Pipe::hold_lifeline(int socket) {
   outlet_->loop().watch(socket, EPOLLIN, *this);
+  const std::lock_guard lock(station_.mutex_);
   lifeline_ = socket;
 }
 
 void Pipe::on_ready(std::uint32_t /*events*/) {
-  std::byte any{};
-  iovec room{&any, 1};
+  std::array<std::byte, 256> tugs;
+  iovec room{tugs.data(), tugs.size()};
   const ssize_t result = receive_some(lifeline_, {&room, 1});
-  if (result == 0) return;
-  outlet_->loop().unwatch(std::exchange(lifeline_, -1));
+  if (result >= 0) return;
   const std::lock_guard lock(station_.mutex_);
-  ending_ = result < 0 ? static_cast<int>(-result) : EPROTO;
+  outlet_->loop().unwatch(std::exchange(lifeline_, -1));
+  ending_ = static_cast<int>(-result);
   outlet_->list(*this);
 }
 
@@ -168,6 +171,7 @@ void Pipe::pump(Clock::time_point now) {
       if (has_data) receiver_.acknowledge(header);
       const Bytes payload = has_data ? part->payload : receiver_.acknowledge_fully(header);
       station_.send(peer_, header, payload);
+      if (!has_data && sender_.unanswered_probes() >= kProbesBeforeTugging) tug();
       station_.counts_.resent += part->is_repeat ? 1 : 0;
     }
     if (now >= receiver_.acknowledge_at()) {
@@ -178,6 +182,13 @@ void Pipe::pump(Clock::time_point now) {
     due_at = std::min({due_at, sender_.probe_at(), receiver_.acknowledge_at()});
   }
   station_.due_at_ = std::min(station_.due_at_, due_at);
+}
+
+/// A failure shows when the lifeline is read.
+void Pipe::tug() const {
+  std::byte any{};
+  iovec part{&any, 1};
+  if (lifeline_ >= 0) static_cast<void>(send_some(lifeline_, {&part, 1}));
 }
 
 void Pipe::on_arp(const Party& from, Clock::time_point now) {
@@ -276,14 +287,17 @@ void Pipe::await_placed() {
 
 std::string Pipe::diagnose() const {
   const std::lock_guard lock(station_.mutex_);
-  if (!station_.nic_.is_up()) return "; the DPDK port here has no link";
+  if (!station_.nic_.is_up()) {
+    return station_.setup().is_memif() ? "; the DPDK port here has no link: a memif takes one "
+                                         "client at a time, which must start again if its node does"
+                                       : "; the DPDK port here has no link";
+  }
   if (peer_.mac == Mac{}) {
     return fmt::format("; {} does not answer ARP, so check that both DPDK ports are on one network",
                        format_ip(next_hop_));
   }
-  if (!has_heard_) return fmt::format("; no frame has come from {}", format_ip(peer_.ip));
-  if (payload_bytes_ <= payload_bytes_for(1500)) return {};
-  return "; if only large transfers fail, lower --dpdk-mtu to what the network carries";
+  return (has_heard_ ? "" : "; no frame has come from " + format_ip(peer_.ip)) +
+         "; if it is running, --dpdk-mtu may be more than the network carries";
 }
 
 }  // namespace farspan::transport::dpdk

@@ -59,6 +59,7 @@ class Pipe final : Loop::Watcher {
   [[nodiscard]] bool could_be_from_peer(const Parsed& frame) const;
   Receiver::Verdict note(const Parsed& frame, Clock::time_point now);
   void on_frames(Clock::time_point now);
+  void tug() const;
   void on_arp(const Party& from, Clock::time_point now);
   /// Sends what may be sent, and tells the station when there will be more.
   void pump(Clock::time_point now);

@@ -50,6 +50,40 @@ void parse_address(std::string_view text, Setup& setup) {
   }
   setup.ip = *ip;
   setup.mask = ~Ip{0} << (32 - bits);
+  const bool is_broadcast = bits < 31 && (setup.ip | setup.mask) == ~Ip{0};
+  if (const Ip first = setup.ip >> 24U; first == 127 || first >= 224 || is_broadcast) {
+    fail(ErrorCode::invalid_argument,
+         "the setting dpdk-address is {}, which is for loopback, multicast or broadcast", text);
+  }
+}
+
+/// These drivers take the size of their frames from their arguments, and fail obscurely on others.
+void size_frames(Setup& setup) {
+  const bool is_packet = setup.port.starts_with("net_af_packet");
+  if (!is_packet && !setup.is_memif()) return;
+  const std::string key = is_packet ? ",framesz=" : ",bsize=";
+  const unsigned room = frame_room(setup.mtu);
+  const std::size_t at = setup.port.find(key);
+  if (at == std::string::npos) {
+    setup.port += key + std::to_string(room);
+    if (is_packet && setup.port.find(",blocksz=") == std::string::npos)
+      setup.port += fmt::format(",blocksz={}", 2 * room);
+    return;
+  }
+  const std::uint64_t given = std::strtoull(&setup.port[at + key.size()], nullptr, 10);
+  if (is_packet ? given != room : given < setup.mtu + kEthernetBytes) {
+    fail(ErrorCode::invalid_argument,
+         "{}{} in dpdk-port does not suit a dpdk-mtu of {}; leave it out", key.substr(1), given,
+         setup.mtu);
+  }
+}
+
+void check_arguments(const std::string& arguments) {
+  std::istringstream words(arguments);
+  for (std::string word; words >> word;) {
+    if (word == "-h" || word.starts_with("--he"))
+      fail(ErrorCode::invalid_argument, "with {} in dpdk-args, DPDK would end the program", word);
+  }
 }
 
 template <class Options>
@@ -58,6 +92,8 @@ Setup setup_of(const Options& options) {
               .mtu = *options.dpdk_mtu,
               .arguments = options.dpdk_args.value_or("")};
   parse_address(*options.dpdk_address, setup);
+  size_frames(setup);
+  check_arguments(setup.arguments);
   return setup;
 }
 
@@ -114,7 +150,7 @@ void Setup::check_machine(const std::string& root) const {
     fail(ErrorCode::unsupported,
          "this machine has no such PCI device; `dpdk-devbind.py --status` lists its ports");
   }
-  // Mellanox's NICs stay with their driver, and share their port with the kernel.
+  // Mellanox's NICs stay with their driver.
   const std::string driver = read_symlink(device / "driver", absent).filename();
   if (driver != "vfio-pci" && driver.find("uio") == std::string::npos &&
       !driver.starts_with("mlx") && driver != "mana") {

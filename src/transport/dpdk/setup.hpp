@@ -26,6 +26,7 @@ struct Setup {
   [[nodiscard]] std::string name() const { return port.substr(0, port.find(',')); }
   /// Otherwise it is a device on the PCI bus.
   [[nodiscard]] bool is_virtual() const { return port.starts_with("net_"); }
+  [[nodiscard]] bool is_memif() const { return port.starts_with("net_memif"); }
   /// Whose MAC address frames for `peer` go to. Throws unavailable if there is no way there.
   [[nodiscard]] Ip next_hop(Ip peer) const;
 

@@ -48,6 +48,7 @@ class CommList final : public PacketList {
     payloads_.clear();
     for (void* handle : handles) payloads_.push_back(strip_header(static_cast<rte_mbuf*>(handle)));
     rte_wmb();
+    // This also flushes the NIC's writes to the GPU.
     const int result =
         rte_gpu_comm_populate_list_pkts(&items_[index], payloads_.data(), payloads_.size());
     if (result < 0) rte_pktmbuf_free_bulk(payloads_.data(), payloads_.size());

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "transport/dpdk/nic.hpp"
 #include "transport/dpdk/plugin/eal.hpp"
 
 namespace farspan::transport::dpdk::plugin {
@@ -33,11 +34,7 @@ Pool checked(rte_mempool* pool) {
 
 }  // namespace
 
-std::uint16_t buffer_bytes(std::uint16_t mtu) {
-  // The drivers want whole multiples of this, with room for Ethernet's and af_packet's headers.
-  constexpr unsigned kStep = 2048;
-  return RTE_PKTMBUF_HEADROOM + RTE_ALIGN_CEIL(mtu + 64U, kStep);
-}
+std::uint16_t buffer_bytes(std::uint16_t mtu) { return RTE_PKTMBUF_HEADROOM + frame_room(mtu); }
 
 std::size_t area_bytes(unsigned count, std::uint16_t size) {
   return RTE_ALIGN_CEIL(std::size_t{count} * size, kPinBytes);

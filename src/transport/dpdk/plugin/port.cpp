@@ -105,7 +105,9 @@ class EthernetPort final : public Nic {
   [[nodiscard]] Pool make_host_pool() const {
     // With no IOMMU, the port reaches only memory whose physical addresses DPDK knows.
     if (rte_eal_iova_mode() != RTE_IOVA_VA) {
-      if (gpu_) throw std::runtime_error("dpdk-gpu takes an IOMMU, or --iova-mode=va in dpdk-args");
+      if (gpu_)
+        throw std::runtime_error(
+            "dpdk-gpu takes virtual I/O addresses; add --iova-mode=va to dpdk-args");
       return make_pool(port_, buffers_, buffer_bytes_);
     }
     const std::size_t size = area_bytes(buffers_, buffer_bytes_);

@@ -44,7 +44,8 @@ TEST_P(GpudevOnDouble, StripesAreInterleavedInPlace) {
 
 TEST_P(GpudevOnDouble, TheKernelEndsWhenIdleAndIsStartedAgain) {
   const auto placers = [] {
-    return cuda_double().calls("cuLaunchKernel") - std::ranges::count(cuda_double().events(), "sum");
+    return cuda_double().calls("cuLaunchKernel") -
+           std::ranges::count(cuda_double().events(), "sum");
   };
   for (int round = 0; round < 3; ++round) {
     const std::uint64_t before = placers();

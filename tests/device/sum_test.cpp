@@ -105,7 +105,7 @@ TEST_F(Summing, RefusesWhatWouldFault) {
   EXPECT_ERROR(invalid_argument, "multiples of 16",
                on_device(*summer, memory.data(), kRunBytes + 8, 17));
   std::uint32_t pageable = 0;
-  EXPECT_ERROR(device, "in staging", summer->sum(memory.data(), 0, 1, &pageable));
+  EXPECT_ERROR(device, "address for staging", summer->sum(memory.data(), 0, 1, &pageable));
   EXPECT_TRUE(finishes(*summer));
 }
 

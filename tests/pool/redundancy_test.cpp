@@ -95,9 +95,11 @@ TEST_P(EveryTransport, LossesBeyondTheRedundancyAreNamedAndTheRestStaysReadable)
 TEST_P(EveryTransport, WritesContinueDegradedAndAStaleCopyIsNeverRead) {
   for (const Redundancy redundancy : {"2x", "2+1"}) {
     start_with_holders(redundancy.pieces(), {"--repair-rate", "1MiB"});
+    // An impatient writer on a busy machine would drop a piece before any node is frozen.
+    Pool readers = connect({.failover = 1h});
+    held(readers, "r", random_bytes(8_MiB, 1), redundancy).close();
     Pool pool = connect({.failover = slowdown() * slowdown() * 100ms});
-    Region region = held(pool, "r", random_bytes(8_MiB, 1), redundancy);
-    Pool readers = connect();
+    Region region = pool.open("r", kForWriting);
     Region reader = readers.open("r");
     Process& absent = busiest(readers, reader);
     absent.freeze();

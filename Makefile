@@ -29,10 +29,12 @@ TORCH := build/venv/torch/bin/python
 PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include python src -type f)
 # The thread sanitizer of GCC 12 and older aborts where the kernel randomises addresses widely.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
-# These take minutes there, and run the same threads as others that are kept.
-SLOW_UNDER_TSAN := RandomOperations(On|With).*/shm|EveryTransport.([^R]|R[^a]).*/shm|double.*/shm
-SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|RandomOperations(On[CO]|OnAn).*/tcp|Rolling.With|EverySearch
+# These take minutes under the sanitizers, and run the same code as others that are kept.
+SLOW_UNDER_ASAN := EveryTransport.([^R]|R[^a]).*/shm|double.*/shm|Array.model|Rolling.With
+SLOW_UNDER_TSAN := $(SLOW_UNDER_ASAN)|RandomOperations(On|With).*/shm|(Tenants|Encrypted).*/shm
+SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|RandomOperations(On[CO]|OnAn).*/tcp|EverySearch|Watch.pro
 SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|DemoCommand|WithoutFencing|ASplitValue|LargerThanAnyNode
+all_but = $(or $(ARGS),$(if $(WHOLE),,-E '$(1)'))
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PIP_ROOT_USER_ACTION := ignore
@@ -74,16 +76,16 @@ test-python: python everything ##   the package, and topo, plan and doctor (ARGS
 test-all: test-guest test-dpdk test-nbdkit test-run test-kubernetes test-wheel test-model test-torch
 test-all: test-serving test-asan test-tsan test-fuzz test-no-cuda test-bench ## Run these:
 
-test-asan: python ##   the tests under the address and undefined-behaviour sanitizers
+test-asan: python ##   most tests under the address and undefined-behaviour sanitizers
 	@scripts/install-packages build test
 	$(BUILD_ASAN)
-	$(RUN_TESTS) build-asan $(ARGS)
+	$(RUN_TESTS) build-asan $(call all_but,$(SLOW_UNDER_ASAN))
 	.venv/bin/python $(PYTEST) tests/machine --build build-asan
 
-test-tsan: ##   most tests under the thread sanitizer (ARGS="-R ." for all)
+test-tsan: ##   most tests under the thread sanitizer
 	@scripts/install-packages build test
 	$(BUILD_TSAN)
-	$(FIXED_ADDRESSES) $(RUN_TESTS) build-tsan $(or $(ARGS),-E '$(SLOW_UNDER_TSAN)')
+	$(FIXED_ADDRESSES) $(RUN_TESTS) build-tsan $(call all_but,$(SLOW_UNDER_TSAN))
 
 test-fuzz: ##   libFuzzer on users' files, the wire, the catalog and spill files (ARGS="--seconds 600")
 	@scripts/install-packages build test fuzz

@@ -371,6 +371,7 @@ def test_threads_share_a_model(pool, device):
 def test_the_report_says_what_holds_the_run_up():
     common = {"bytes_read": 1, "bytes_written": 0, "waited_seconds": 0.0, "transports": ("tcp",)}
     common |= {"weight_bytes": 1, "pool_bytes": 1, "budget_bytes": 1, "resident_bytes": 0}
+    common |= {"rows_on_device": 0, "rows_on_nodes": 0, "rows_gathered": 0, "gathering": {}}
     slow = farspan.torch.Report(**common, compute_seconds=1, link_seconds=3.1, batch_size=2)
     assert (slow.bound, slow.batch_size_to_hide_link) == ("link", 7)
     assert "bound by the link" in str(slow) and "at least 7" in str(slow)

@@ -12,7 +12,7 @@ namespace farspan::bench {
 namespace {
 
 /// A store in a map, which does its work when it is awaited.
-class Fake final : public StoreClient {
+class FakeStore final : public StoreClient {
  public:
   std::string version() override { return "fake"; }
 
@@ -55,7 +55,7 @@ class StoreLoopTest : public testing::Test {
  public:
   StoreLoopTest() { loop.fill(64, 100); }
 
-  Fake store;
+  FakeStore store;
   std::vector<std::byte> arena = std::vector<std::byte>(1024);
   StoreLoop loop{store, arena};
 };

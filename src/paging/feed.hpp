@@ -41,7 +41,7 @@ class Feed {
 
   const std::shared_ptr<client::Region> region_;
   device::Backend& backend_;
-  const Queue queue_;
+  Queue queue_;
   std::unique_ptr<Parts> parts_ = std::make_unique<Parts>();
   kernel::Belt belt_{};
   kernel::Belt::Board* board_ = nullptr;

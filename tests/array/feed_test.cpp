@@ -16,7 +16,8 @@ class Feeds : public KernelTest {
   /// The results have a sum for each chunk, and then the blocks that failed.
   void start(const Feed& feed, const DeviceBytes& results, bool inverts = false) const {
     auto* const sums = reinterpret_cast<Number*>(results.data());
-    bodies::Consume body{feed.view(), sums, sums + results.size() / sizeof(Number) - 1, inverts};
+    const std::size_t chunks = results.size() / sizeof(Number) - 1;
+    bodies::Consume body{feed.view(), sums, &sums[chunks], inverts};
     consume_kernel.launch(static_cast<cuda::Stream>(queue()), kBlocks, 64, &body);
   }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "encryption/fixture.hpp"
+#include "paging/fixture.hpp"
 
 namespace farspan::test {
 namespace {
@@ -58,7 +59,8 @@ TEST_P(Encrypted, GrowthScattersStreamsCachesAndMappingsWork) {
   {
     Mapping mapping = region.map(4_MiB);
     EXPECT_EQ(std::memcmp(mapping.data(), model.data(), model.size()), 0);
-    mapping.data()[2_MiB] = model[2_MiB] = std::byte{7};
+    std::memset(&model[2_MiB], 0, sizeof(std::uint64_t));
+    poke(mapping, 2_MiB, 0);
     mapping.close();
   }
   region.publish("r");

@@ -151,7 +151,7 @@ TEST_P(PagingOnTcp, RunsAtAStrideAreMovedTooAndKeepTheirChanges) {
   for (std::uint64_t at = 0; at < region.size(); at += kBlock) {
     if (!is_in_run(at)) continue;
     ASSERT_EQ(peek(mapping, at), at / 8);
-    if (is_changed(at)) std::memset(mapping.data() + at, 0, 8);
+    if (is_changed(at)) poke(mapping, at, 0);
   }
   EXPECT_EQ(mapping.stats().bytes_moved > 80_MiB, paging::Userfault(false).can_move())
       << mapping.stats().bytes_moved;
@@ -198,7 +198,7 @@ TEST_P(PagingOnTcp, RandomAccessEvictsNeitherThePageBeforeNorThoseThatAreReadMos
     const auto any = [&] { return 2_MiB + random() % 30_MiB / kBlock * kBlock; };
     const std::uint64_t from = any();
     const bool was_absent = misses_in(from, 1) != 0;
-    mapping.data()[any() + 8] = std::byte{1};
+    poke(mapping, any() + 8, 1);
     repeats += was_absent ? misses_in(from, 1) : 0;
   }
   EXPECT_EQ(repeats, 0U);

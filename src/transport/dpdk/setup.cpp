@@ -19,7 +19,7 @@ constexpr std::uint64_t kHugeBytes = 128_MiB;
 
 bool is_bus_id(std::string_view name) {
   constexpr std::string_view kShape = "xxxx:xx:xx.x";
-  return std::ranges::equal(name, kShape, [](unsigned char letter, char wanted) {
+  return std::ranges::equal(name, kShape, [](unsigned char letter, unsigned char wanted) {
     return wanted == 'x' ? std::isxdigit(letter) != 0 : letter == wanted;
   });
 }

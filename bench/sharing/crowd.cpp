@@ -42,7 +42,7 @@ class Crowd {
     std::future<void> ended;
     on_loop([&] {
       reads_.clear();
-      landing_.resize(size / codec::kBlockBytes * codec::kStoredBlockBytes * active);
+      landing_.resize(pages_for(size) * active);
       until_ = start + time;
       done_ = 0;
       running_ = active * depth;
@@ -55,6 +55,15 @@ class Crowd {
   }
 
  private:
+  /// On some processors the kernel copies three times as slowly to a place that is not aligned.
+  struct alignas(codec::kBlockBytes) Page {
+    std::array<std::byte, codec::kBlockBytes> bytes;
+  };
+
+  static std::size_t pages_for(std::uint64_t size) {
+    return divide_up(size / codec::kBlockBytes * codec::kStoredBlockBytes, sizeof(Page));
+  }
+
   class Read final : transport::Exchange {
    public:
     /// A client's replies come one after another, so they can share a buffer.
@@ -64,7 +73,7 @@ class Crowd {
       header = {.type = protocol::Type::read,
                 .slab = crowd.target_.column.slabs.at(0).id,
                 .blocks = static_cast<std::uint16_t>(blocks)};
-      std::byte* own = crowd.landing_.data() + client * blocks * codec::kStoredBlockBytes;
+      auto* own = reinterpret_cast<std::byte*>(&crowd.landing_[client * pages_for(size)]);
       landing = {std::span(own + size, blocks * sizeof(codec::Trailer)), std::span(own, size)};
     }
 
@@ -111,7 +120,7 @@ class Crowd {
   const transport::Loop::Demand demand_{loop_};
   std::vector<std::unique_ptr<transport::Link>> links_;
   std::list<Read> reads_;
-  std::vector<std::byte> landing_;
+  std::vector<Page> landing_;
   std::mt19937_64 random_{1};
   Clock::time_point until_;
   std::uint64_t done_ = 0;

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
 #include <future>
@@ -103,6 +104,12 @@ constexpr std::uint32_t tag_of(std::uint32_t number, std::uint32_t earlier) {
   return number * 512 + earlier;
 }
 
+/// The fuzzer's own alarm interrupts a wait now and then.
+bool has_input(const Descriptor& socket, int patience_ms) {
+  pollfd wanted{socket.get(), POLLIN, 0};
+  return TEMP_FAILURE_RETRY(poll(&wanted, 1, patience_ms)) == 1;
+}
+
 /// A link sends a hello, then a request with a landing and one without. `greeting` and `rest` are
 /// the answers, after which the node closes. The link must close too.
 void answer_link(std::string_view greeting, std::string_view rest) {
@@ -116,13 +123,11 @@ void answer_link(std::string_view greeting, std::string_view rest) {
                                         .landing = {std::span(trailer), std::span(block)}}),
                    caller.start(kNode, {.type = Type::status})};
 
-  pollfd knock{kListener.get(), POLLIN, 0};
-  require(poll(&knock, 1, 20'000) == 1, "the link connects");
+  require(has_input(kListener, 20'000), "the link connects");
   Descriptor socket(accept4(kListener.get(), nullptr, nullptr, SOCK_CLOEXEC));
   std::array<char, 1024> heard{};
   const auto hear_and_say = [&](std::string_view bytes, int patience_ms) {
-    pollfd readable{socket.get(), POLLIN, 0};
-    if (poll(&readable, 1, patience_ms) == 1) recv(socket.get(), heard.data(), heard.size(), 0);
+    if (has_input(socket, patience_ms)) recv(socket.get(), heard.data(), heard.size(), 0);
     send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
   };
   hear_and_say(greeting, 20'000);
@@ -134,7 +139,7 @@ void answer_link(std::string_view greeting, std::string_view rest) {
   caller.cancel_all();
   for (auto& call : calls) may_refuse([&] { call.get(); });
   // It has come again if it was cut off before it could send.
-  while (poll(&knock, 1, 0) == 1) socket = Descriptor(accept(kListener.get(), nullptr, nullptr));
+  while (has_input(kListener, 0)) socket = Descriptor(accept(kListener.get(), nullptr, nullptr));
 }
 
 std::string reply(Header header, std::string_view payload) {

@@ -59,8 +59,9 @@ TEST_P(Encrypted, GrowthScattersStreamsCachesAndMappingsWork) {
   {
     Mapping mapping = region.map(4_MiB);
     EXPECT_EQ(std::memcmp(mapping.data(), model.data(), model.size()), 0);
-    std::memset(&model[2_MiB], 0, sizeof(std::uint64_t));
-    poke(mapping, 2_MiB, 0);
+    const std::uint64_t word = 7;
+    std::memcpy(&model[2_MiB], &word, sizeof word);
+    poke(mapping, 2_MiB, word);
     mapping.close();
   }
   region.publish("r");

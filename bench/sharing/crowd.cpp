@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/fail.hpp"
+#include "base/pages.hpp"
 #include "protocol/encoding.hpp"
 #include "sharing/site.hpp"
 #include "transport/caller.hpp"
@@ -42,7 +43,8 @@ class Crowd {
     std::future<void> ended;
     on_loop([&] {
       reads_.clear();
-      landing_.resize(pages_for(size) * active);
+      const std::size_t room = room_for(size) * active;
+      if (landing_.size() < room) landing_ = Pages::anonymous(room);
       until_ = start + time;
       done_ = 0;
       running_ = active * depth;
@@ -56,12 +58,8 @@ class Crowd {
 
  private:
   /// On some processors the kernel copies three times as slowly to a place that is not aligned.
-  struct alignas(codec::kBlockBytes) Page {
-    std::array<std::byte, codec::kBlockBytes> bytes;
-  };
-
-  static std::size_t pages_for(std::uint64_t size) {
-    return divide_up(size / codec::kBlockBytes * codec::kStoredBlockBytes, sizeof(Page));
+  static std::size_t room_for(std::uint64_t size) {
+    return round_up(size / codec::kBlockBytes * codec::kStoredBlockBytes, codec::kBlockBytes);
   }
 
   class Read final : transport::Exchange {
@@ -73,7 +71,7 @@ class Crowd {
       header = {.type = protocol::Type::read,
                 .slab = crowd.target_.column.slabs.at(0).id,
                 .blocks = static_cast<std::uint16_t>(blocks)};
-      auto* own = reinterpret_cast<std::byte*>(&crowd.landing_[client * pages_for(size)]);
+      std::byte* own = crowd.landing_.data() + client * room_for(size);
       landing = {std::span(own + size, blocks * sizeof(codec::Trailer)), std::span(own, size)};
     }
 
@@ -120,7 +118,7 @@ class Crowd {
   const transport::Loop::Demand demand_{loop_};
   std::vector<std::unique_ptr<transport::Link>> links_;
   std::list<Read> reads_;
-  std::vector<Page> landing_;
+  Pages landing_;
   std::mt19937_64 random_{1};
   Clock::time_point until_;
   std::uint64_t done_ = 0;

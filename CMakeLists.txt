@@ -20,6 +20,7 @@ foreach(layer base topology device codec protocol transport client paging contro
 endforeach()
 
 add_subdirectory(integrations/nbdkit)
+add_subdirectory(integrations/nccl)
 if(FARSPAN_PYTHON)
   add_subdirectory(python)
 endif()

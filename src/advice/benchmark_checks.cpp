@@ -295,11 +295,13 @@ void check_placement(Findings& findings, const Machine& machine, const GpuSet& g
 void check_benchmark(Findings& findings, Benchmark& run, const NcclLog& log, const Machine* machine,
                      const MachineOptions& options) {
   if (!run.wrong.empty()) {
-    findings.push_back({"wrong-results", Severity::error, "The collective returned wrong values.",
-                        run.wrong,
-                        "Stop using the machine. Run `sudo farspan doctor` for ACS and the IOMMU, "
-                        "and `nvidia-smi -q -d ECC` for bad memory."});
+    findings.push_back(
+        {"wrong-results", Severity::error, "The collective returned wrong values.", run.wrong,
+         run.is_on_host() ? "Run it again over another transport, and test the machines' memory."
+                          : "Stop using the machine. Run `sudo farspan doctor` for ACS and the "
+                            "IOMMU, and `nvidia-smi -q -d ECC` for bad memory."});
   }
+  if (run.is_on_host() && run.result.ranks != 1U) return;  // The model knows only GPUs.
   if (!run.result.ranks && log.ranks != 0) run.result.ranks = log.ranks;
   if (run.result.ranks != 1U) return Judge(findings, run, log, options).judge(machine);
   const bool are_many = run.first_ranks > 1;
@@ -310,8 +312,9 @@ void check_benchmark(Findings& findings, Benchmark& run, const NcclLog& log, con
                    are_many
                        ? fmt::format("{} processes each call themselves rank 0", run.first_ranks)
                        : "only rank 0 ran"),
-       are_many ? "Build nccl-tests with MPI=1, against the MPI whose mpirun or srun starts it."
-                : "Add -g N for N GPUs, or start it with mpirun."});
+       run.is_on_host() ? "Start it with several ranks; see `farspan bench collective --help`."
+       : are_many ? "Build nccl-tests with MPI=1, against the MPI whose mpirun or srun starts it."
+                  : "Add -g N for N GPUs, or start it with mpirun."});
 }
 
 }  // namespace farspan::advice

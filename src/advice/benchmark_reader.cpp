@@ -17,21 +17,25 @@ using WordViews = std::vector<std::string_view>;
 constexpr std::size_t kMaxRuns = 1000;
 constexpr unsigned kMaxRanks = 1'000'000;
 
-constexpr std::array<std::pair<std::string_view, double>, 15> kElementBytes{{{"int8", 1},
-                                                                             {"uint8", 1},
-                                                                             {"int32", 4},
-                                                                             {"uint32", 4},
-                                                                             {"int64", 8},
-                                                                             {"uint64", 8},
-                                                                             {"half", 2},
-                                                                             {"float", 4},
-                                                                             {"double", 8},
-                                                                             {"bfloat16", 2},
-                                                                             {"f8e4m3", 1},
-                                                                             {"f8e5m2", 1},
-                                                                             {"fp8_e4m3", 1},
-                                                                             {"fp8_e5m2", 1},
-                                                                             {"char", 1}}};
+constexpr auto kElementBytes = std::to_array<std::pair<std::string_view, double>>({
+    {"int8", 1},
+    {"uint8", 1},
+    {"int16", 2},
+    {"uint16", 2},
+    {"int32", 4},
+    {"uint32", 4},
+    {"int64", 8},
+    {"uint64", 8},
+    {"half", 2},
+    {"float", 4},
+    {"double", 8},
+    {"bfloat16", 2},
+    {"f8e4m3", 1},
+    {"f8e5m2", 1},
+    {"fp8_e4m3", 1},
+    {"fp8_e5m2", 1},
+    {"char", 1},
+});
 
 /// Longer names first, as they contain shorter ones.
 constexpr std::array kCollectives{"reduce_scatter", "all_reduce", "all_gather", "alltoallv",
@@ -174,6 +178,7 @@ class BenchmarkReader {
       device.name = join({ordinal + 2, words.end()}, " ");
     }
     hosts_.insert(device.host);
+    run_.is_split = run_.is_split || number(word_after("Group")).value_or(0) != 0;
     run_.first_ranks += *rank == 0 ? 1 : 0;
     run_.ranks[*rank] = std::move(device);
   }
@@ -194,6 +199,9 @@ class BenchmarkReader {
     }
     run_.result.peak_busbw = std::max({run_.result.peak_busbw, figure(0, 2), figure(1, 2)});
     run_.largest_bytes = std::max(run_.largest_bytes, row_->bytes);
+    const bool is_timed = figure(0, 0) > 0 && figure(1, 0) > 0;
+    run_.rows.push_back(
+        {row_->line, row_->bytes, is_timed ? figure(0, 0) / 2 + figure(1, 0) / 2 : 0});
     for (const std::size_t half : {0, 1}) {
       // Old versions have the largest error there, as "2e-07", and judge it in their last lines.
       const bool is_count = !contains(figures[first + half * half_ + 3], "e");

@@ -18,9 +18,18 @@ struct RankDevice {
   std::string name{};
 };
 
+struct BenchmarkRow {
+  std::size_t line = 0;
+  /// Of the whole array, also where each rank has a part.
+  double bytes = 0;
+  /// The mean of out of place and in place, or 0 if either is no time.
+  double microseconds = 0;
+};
+
 /// One run of nccl-tests.
 struct Benchmark {
   BenchmarkResult result{};
+  std::vector<BenchmarkRow> rows{};
   /// By rank. A paste may leave some out.
   std::map<unsigned, RankDevice> ranks{};
   /// Processes that called themselves rank 0.
@@ -32,6 +41,13 @@ struct Benchmark {
   std::string wrong{};
   /// A row that was begun and never finished, which a crash leaves.
   std::size_t broken_line = 0;
+  /// NCCL_TESTS_SPLIT put the ranks in several communicators.
+  bool is_split = false;
+
+  /// Whether it is `farspan bench collective` on host buffers.
+  [[nodiscard]] bool is_on_host() const {
+    return !ranks.empty() && ranks.begin()->second.name == "host";
+  }
 };
 
 /// Every run with a table among the lines.

@@ -60,6 +60,31 @@ def test_the_columns_tell_the_collective(cli, row, collective):
     assert benchmarks(cli, nccl_table(360, **row))[0]["collective"] == collective
 
 
+def host_table(**options):
+    """`farspan bench collective` on host buffers."""
+    table = re.sub(r"\[0x..\]", "[host]", nccl_table(0.5, name="host", **options))
+    return "# farspan bench collective: all_reduce_perf\n" + table
+
+
+@pytest.mark.parametrize("kind", ["float", "int16", "uint16"])
+def test_a_run_on_host_buffers_is_read_and_held_to_no_gpu(cli, kind):
+    table = host_table(ranks=4, hosts=2).replace("float", kind)
+    report = cli.json("doctor", table, board(18, 2), "--gpu-type", "H100")
+    [run] = report["benchmarks"]
+    assert (run["collective"], run["ranks"], run["hosts"], run["rows"]) == ("all_reduce", 4, 2, 3)
+    assert (run["peak_busbw"], run["expected"]) == (0.5, None)
+    assert cli.json("doctor", table)["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "code"), [({"wrong": 3}, "wrong-results"), ({"ranks": 1}, "single-rank")]
+)
+def test_a_bad_run_on_host_buffers_gets_no_advice_on_gpus(cli, options, code):
+    found = cli.findings(host_table(**options))
+    assert list(found) == [code]
+    assert not re.search("GPU|nvidia|nccl", found[code]["fix"])
+
+
 def test_prose_and_notes_change_no_figure(cli):
     noted = "I ran all_gather_perf too.\n" + nccl_table(360).replace(
         "0\n# Avg", "0<-- slow?\n# Avg"

@@ -65,13 +65,13 @@ struct DoctorOptions {
 };
 
 /// Like `read_input`, but a trace may have any size, since only what `diagnose` needs of it is
-/// kept.
+/// kept. A folder gives all that the NCCL profiler wrote below it, as one file.
 FARSPAN_API InputFile read_doctor_input(const std::string& path);
 
-/// Checks nccl-tests' output, NCCL_DEBUG=INFO logs, `lspci -vvv` and whatever `read_machine` takes,
-/// all as being of one job, and traces (ConnectOptions::trace), each on its own. With no files it
-/// checks this machine. Throws invalid_argument for a file that is none of those, or is cut off; a
-/// trace is read as far as it goes.
+/// Checks nccl-tests' output, NCCL_DEBUG=INFO logs, the NCCL profiler's files, `lspci -vvv` and
+/// whatever `read_machine` takes, all as being of one job, and traces (ConnectOptions::trace), each
+/// on its own. With no files it checks this machine. Throws invalid_argument for a file that is
+/// none of those, or is cut off; a trace is read as far as it goes.
 FARSPAN_API Diagnosis diagnose(const std::vector<InputFile>& files,
                                const DoctorOptions& options = {});
 

@@ -1,4 +1,4 @@
-"""Finds why a machine or an NCCL job is slow."""
+"""Finds why a machine or an NCCL job is slow, and where a hung job diverged."""
 
 import json
 from dataclasses import dataclass
@@ -66,8 +66,9 @@ def diagnose(
 ) -> Diagnosis:
     """Checks what `farspan doctor` reads, or with no files, this machine.
 
-    Each file is a path, or its content as bytes. `expect` gives the NVLink domains that were
-    ordered, as "2x4". `measure` times copies on every path, so the GPUs should be idle.
+    Each file is a path, or its content as bytes; the NCCL profiler's folder is a path too.
+    `expect` gives the NVLink domains that were ordered, as "2x4". `measure` times copies on
+    every path, so the GPUs should be idle.
     """
     sources = [to_source(file) for file in files]
     hints = to_hints(gpu_type, nic_gbit_per_s, gpu_memory)

@@ -2,6 +2,7 @@
 
 // The doctor's checks. Each adds to the findings.
 
+#include "advice/call_reader.hpp"
 #include "advice/fabric.hpp"
 #include "advice/log_reader.hpp"
 #include "advice/trace_reader.hpp"
@@ -44,6 +45,9 @@ bool check_lspci(Findings& findings, std::string_view file,
 
 /// Tells thrashing, a slow node, a saturated link and a starved device apart.
 void check_trace(Findings& findings, std::string_view file, const Trace& trace);
+
+/// Finds where the ranks of a job diverged, or what they wait for. There is at least one log.
+void check_calls(Findings& findings, const std::vector<CallLog>& logs);
 
 Finding narrow_link_finding(const std::vector<std::string>& links);
 Finding acs_finding(std::string evidence);

@@ -15,6 +15,7 @@ struct Evidence {
   std::vector<Part> parts;
   std::vector<Benchmark> runs;
   NcclLog log;
+  std::vector<CallLog> calls;
 };
 
 /// Returns whether it is a trace.
@@ -33,6 +34,7 @@ bool check_if_trace(Findings& findings, const std::string& file, std::string_vie
 }
 
 void read_evidence(const InputFile& file, Evidence& evidence, Findings& findings) {
+  if (read_call_logs(file, evidence.calls)) return;
   if (check_if_trace(findings, file.name, file.bytes)) return;
   const std::string text = decode(file);
   if (check_if_trace(findings, file.name, text)) return;  // It was saved in another encoding.
@@ -44,7 +46,7 @@ void read_evidence(const InputFile& file, Evidence& evidence, Findings& findings
   if (parts.empty() && runs.empty() && !is_a_log && !is_lspci) {
     refuse(file.name, lines.empty() ? 0 : lines[0].number,
            "found nothing to check; give the table of nccl-tests, a log made with NCCL_DEBUG=INFO, "
-           "a trace made with --trace, or what `farspan topo` reads");
+           "the NCCL profiler's files, a trace made with --trace, or what `farspan topo` reads");
   }
   const bool has_crashed = std::any_of(lines.begin(), lines.end(), [](const Line& line) {
     return contains(line.text, "NCCL WARN") || contains(line.text, "Test NCCL failure") ||
@@ -66,6 +68,7 @@ void check_files(Diagnosis& diagnosis, const std::vector<InputFile>& files,
   if (!options.machine.gpu_type.empty()) require_gpu_type(options.machine.gpu_type);
   Evidence evidence;
   for (const InputFile& file : files) read_evidence(file, evidence, diagnosis.findings);
+  if (!evidence.calls.empty()) check_calls(diagnosis.findings, evidence.calls);
   std::optional<Machine> machine;
   if (!evidence.parts.empty()) {
     machine = assemble(std::move(evidence.parts), options.machine);

@@ -1,8 +1,11 @@
-// Reads a file for the doctor, which may be a trace of any size.
+// Reads a file for the doctor, which may be a trace of any size or a folder of call logs.
 
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <filesystem>
+
+#include "advice/call_reader.hpp"
 #include "advice/trace_reader.hpp"
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
@@ -12,6 +15,8 @@
 namespace farspan {
 
 InputFile read_doctor_input(const std::string& path) {
+  if (std::error_code ignored; path != "-" && std::filesystem::is_directory(path, ignored))
+    return advice::pack_call_logs(path);
   InputFile file{path == "-" ? "standard input" : path};
   const Descriptor source("open a file", [&] {
     const int fd = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)

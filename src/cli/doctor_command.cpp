@@ -60,15 +60,18 @@ void add_doctor_command(Command& parent) {
   command.details =
       "Compares what was measured with what the hardware should give, and names the cause, the "
       "evidence and the fix. From a trace it tells thrashing, a saturated link, a slow node and a "
-      "starved device apart. With no FILE it checks this machine. The exit status is 1 if there is "
+      "starved device apart. From the NCCL profiler's files it names the rank and call at which a "
+      "hung job diverged. With no FILE it checks this machine. The exit status is 1 if there is "
       "a warning or an error.";
   command.examples = {"farspan doctor --expect 2x4 --measure",
                       "farspan doctor all_reduce.log --topo matrix.txt",
+                      "farspan doctor farspan-calls/",
                       "FARSPAN_TRACE=run.json python train.py; farspan doctor run.json",
                       "NCCL_DEBUG=INFO all_reduce_perf -b 8 -e 8G -f 2 -g 8 | farspan doctor -"};
-  state->machine.declare(command, "FILE",
-                         "Output of nccl-tests or lspci -vvv, a log made with NCCL_DEBUG=INFO, "
-                         "a trace, or a topology; - is standard input");
+  state->machine.declare(
+      command, "FILE",
+      "Output of nccl-tests or lspci -vvv, a log made with NCCL_DEBUG=INFO, "
+      "the NCCL profiler's files or folder, a trace, or a topology; - is standard input");
   state->machine.add_files(command, "--topo", "The machine that ran it, as for farspan topo");
   command.add({.name = "--expect",
                .placeholder = "DxG",

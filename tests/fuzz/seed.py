@@ -1,12 +1,38 @@
 """Usage: seed.py FOLDER. Fills it with a small input of each kind, for the fuzzer to start from."""
 
+import functools
 import shutil
+import struct
 import sys
 from pathlib import Path
 
 import machines as made
 
+
+def checked(part):
+    digest = functools.reduce(lambda h, byte: (h ^ byte) * 16777619 % 2**32, part, 2166136261)
+    return part + struct.pack("<I", digest)
+
+
+def call_log(rank, function):
+    """Of the NCCL profiler: one of two ranks, which waits in a collective and a message."""
+    fixed = (b"\x89FSCALL", 1, 6, 7, rank, 10**12, 200, rank, 2, 400, b"gpu-0", b"", 16)
+    log = checked(struct.pack("<8sIIQQqqIII64s60sI", *fixed))
+    log += struct.pack("<QQQqqIIQ", 2, 1, 0, 900, 100, 0, 0, 0)
+    for serial, called in enumerate([function, 6 + rank], 1):
+        log += checked(struct.pack("<QQQIBBBx", serial, 1, 8, 1 - rank, called, 7, 0))
+        log += struct.pack("<HH", 2, 1)
+    return log
+
+
+def call_folder(*logs):
+    pieces = [piece for log in logs for piece in (b"log", log)]
+    return b"\x89FSPACK\0" + b"".join(struct.pack("<Q", len(piece)) + piece for piece in pieces)
+
+
 SEEDS = [
+    call_folder(call_log(0, 4), call_log(1, 4)),
+    call_folder(call_log(0, 4), call_log(1, 2)),
     made.two_bridges(),
     made.board(18, 3).encode("utf-16"),
     made.PREFIXES["mpirun"](made.ENCODINGS["mangled colours"](made.board(4, 2))),

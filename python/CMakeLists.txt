@@ -27,3 +27,7 @@ install(TARGETS farspan_run_shim farspan_run_heap
 if(TARGET farspan_dpdk)
   install(TARGETS farspan_dpdk DESTINATION farspan/lib/farspan COMPONENT python EXCLUDE_FROM_ALL)
 endif()
+if(TARGET farspan_nccl_tuner)
+  install(TARGETS farspan_nccl_tuner farspan_nccl_profiler
+    DESTINATION farspan/lib/farspan COMPONENT python EXCLUDE_FROM_ALL)
+endif()

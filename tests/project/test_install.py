@@ -1,6 +1,7 @@
 """An installed Farspan serves another project, wherever the prefix is moved."""
 
 import os
+import re
 import subprocess
 import tempfile
 import unittest
@@ -38,6 +39,22 @@ class Install(unittest.TestCase):
         for plugin in plugins:
             version = output_of("nbdkit", plugin, "--version")
             self.assertIn(f"\nfarspan {os.environ['VERSION']}\n", version)
+
+    def test_nccls_plugins_export_only_its_symbols_and_need_only_the_run_time(self):
+        is_sanitized = "-fsanitize" in os.environ.get("CXXFLAGS", "")
+        plugins = sorted(self.prefix.glob("lib/farspan/libnccl-*-farspan.so"))
+        exported = [
+            output_of("nm", "--dynamic", "--defined-only", plugin).split()[2::3]
+            for plugin in plugins
+        ]
+        expected = [
+            [f"ncclProfiler_v{version}" for version in range(1, 7)],
+            [f"ncclTunerPlugin_v{version}" for version in range(2, 7)],
+        ]
+        self.assertEqual(exported, [] if is_sanitized else expected)
+        for plugin in plugins:
+            needed = set(re.findall(r"lib(\S+)\.so\S* =>", output_of("ldd", plugin)))
+            self.assertEqual(needed - {"m", "pthread", "gcc_s"}, {"c", "stdc++"})
 
     def test_the_examples_build_with_find_package_and_run(self):
         build = self.folder / "example"

@@ -46,6 +46,9 @@ def test_pip_install_gives_the_command_and_the_package(tmp_path, source):
 
     [package] = tmp_path.glob("new/lib/python*/site-packages/farspan")
     assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
+    for kind, symbol in ("tuner", "ncclTunerPlugin_v6"), ("profiler", "ncclProfiler_v6"):
+        plugin = package / "lib" / "farspan" / f"libnccl-{kind}-farspan.so"
+        run("new/bin/python", "-c", f"import ctypes; ctypes.CDLL('{plugin}').{symbol}")
     for program in (*package.glob("_native*.so"), package / "bin" / "farspan"):
         libraries = dict(re.findall(r"(\S+) => (\S+)", run("ldd", program)))
         assert libraries and not any(re.search("torch|cuda", name) for name in libraries)

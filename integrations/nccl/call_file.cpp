@@ -128,10 +128,11 @@ CallFile::CallFile(const CallHeader& identity, std::chrono::steady_clock::time_p
   header.patience_ms = patience_setting();
   header.pid = getpid();
   gethostname(header.host.data(), header.host.size() - 1);
+  header.nonce = static_cast<std::uint32_t>(random_id());
   header.capacity = capacity_;
 
   path_ = make_folder() / fmt::format("{:016x}-rank{}-{:08x}{}", header.communicator, header.rank,
-                                      random_id() >> 32, advice::kCallExtension);
+                                      header.nonce, advice::kCallExtension);
   // The doctor must not meet a file without its header.
   const std::string draft = path_ + ".new";
   const Descriptor file("create " + quote(draft), [&] {

@@ -1,5 +1,6 @@
 // The tuner, as each version of NCCL's interface calls it.
 
+#include <memory>
 #include <mutex>
 
 #include "tuning.hpp"
@@ -35,7 +36,7 @@ Result init_v2(std::size_t ranks, std::size_t nodes, Logger logger, void** conte
         const Results& results = results_at(paths, log);
         if (results.runs.empty())
           log.warn("FARSPAN_NCCL_RESULTS has no run that can be used", "NCCL_DEBUG=INFO says why");
-        *context = new Tuning(results, ranks, nodes, log);
+        *context = std::make_unique<Tuning>(results, ranks, nodes, log).release();
       });
   return is_ready ? Result::success : Result::invalid_usage;
 }

@@ -106,7 +106,9 @@ struct CallHeader {
   std::uint32_t ranks = 0;
   std::uint32_t pid = 0;
   std::array<char, 64> host{};
-  std::array<char, 60> name{};
+  std::array<char, 56> name{};
+  /// Random. It tells a copy of this file from that of another communicator with the same id.
+  std::uint32_t nonce = 0;
   std::uint32_t capacity = 0;
   /// Of all before it. What follows changes.
   std::uint32_t check = 0;

@@ -70,7 +70,7 @@ std::string name_number(const CallRecord& call) {
 }
 
 std::string name_arguments(const CallRecord& call) {
-  const std::string data = fmt::format("of {} {}", call.count, kCallTypes[call.type].name);
+  std::string data = fmt::format("of {} {}", call.count, kCallTypes[call.type].name);
   if (call.is_to_peer()) return data;
   return fmt::format("{} {}{}", kCallFunctions[static_cast<std::size_t>(call.function)], data,
                      has_root(call.function) ? fmt::format(" with root {}", call.other) : "");

@@ -12,11 +12,10 @@ constexpr std::int64_t kUnseenMs = 2 * kCallBeatMs;
 
 /// Oldest first. Of two copies of one file, the later is kept.
 CallLogs without_copies(const std::vector<CallLog>& logs) {
-  std::map<std::tuple<std::int64_t, std::uint64_t, std::uint64_t, unsigned>, const CallLog*> kept;
+  std::map<std::tuple<std::int64_t, std::uint64_t, std::uint32_t>, const CallLog*> kept;
   for (const CallLog& log : logs) {
     const CallHeader& header = log.header;
-    const CallLog*& copy =
-        kept[{header.began_unix_ms, header.process, header.communicator, header.rank}];
+    const CallLog*& copy = kept[{header.began_unix_ms, header.process, header.nonce}];
     if (copy == nullptr || std::tie(copy->header.clock_ms, copy->header.records) <
                                std::tie(header.clock_ms, header.records))
       copy = &log;

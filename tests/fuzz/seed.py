@@ -16,8 +16,8 @@ def checked(part):
 
 def call_log(rank, function):
     """Of the NCCL profiler: one of two ranks, which waits in a collective and a message."""
-    fixed = (b"\x89FSCALL", 1, 6, 7, rank, 10**12, 200, rank, 2, 400, b"gpu-0", b"", 16)
-    log = checked(struct.pack("<8sIIQQqqIII64s60sI", *fixed))
+    fixed = (b"\x89FSCALL", 1, 6, 7, rank, 10**12, 200, rank, 2, 400, b"gpu-0", b"", rank, 16)
+    log = checked(struct.pack("<8sIIQQqqIII64s56sII", *fixed))
     log += struct.pack("<QQQqqIIQ", 2, 1, 0, 900, 100, 0, 0, 0)
     for serial, called in enumerate([function, 6 + rank], 1):
         log += checked(struct.pack("<QQQIBBBx", serial, 1, 8, 1 - rank, called, 7, 0))

@@ -14,8 +14,8 @@ include(Kernels)
 include(Layers)
 
 # Each layer may use only those before it.
-foreach(layer base topology device codec protocol transport client paging control node advice api
-              tools cli)
+foreach(layer base topology device codec protocol transport client paging collective control node
+              advice api tools cli)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -19,7 +19,7 @@ enum class ErrorCode {
   fenced = 7,            ///< This writer has been replaced.
   timed_out = 8,
   cancelled = 9,
-  unavailable = 10,  ///< A node or the catalog cannot be reached. It may come back.
+  unavailable = 10,  ///< A node, the catalog or a rank cannot be reached. It may come back.
   lost = 11,         ///< The data is gone: its node restarted, or the region was removed.
   corrupt = 12,      ///< The bytes do not match their checksum.
   device = 13,       ///< The CUDA driver failed or is missing.
@@ -27,6 +27,7 @@ enum class ErrorCode {
   unsupported = 15,
   system = 16,  ///< The operating system refused something.
   denied = 17,  ///< The token or key is missing, wrong or revoked, or does not allow this.
+  mismatch = 18,  ///< The ranks of a group disagree on a call, or on who they are.
 };
 
 /// The enumerator's name, such as "timed_out".

@@ -7,6 +7,7 @@
 #include "farspan/doctor.hpp"
 #include "farspan/error.hpp"
 #include "farspan/file.hpp"
+#include "farspan/group.hpp"
 #include "farspan/managed.hpp"
 #include "farspan/node.hpp"
 #include "farspan/plan.hpp"

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "farspan/export.hpp"
+#include "farspan/scalar.hpp"
 #include "farspan/units.hpp"
 
 namespace farspan {
@@ -14,14 +15,12 @@ namespace client {
 class Lookup;
 }
 
-/// The numbers cross the wire, so they never change.
-enum class Scalar : std::uint8_t { float32 = 1, float16 = 2, bfloat16 = 3 };
-
 /// Rows of `width` numbers, one after another in a region.
 struct Table {
   std::uint64_t offset = 0;
   std::uint64_t rows = 0;
   std::uint32_t width = 0;
+  /// float32, float16 or bfloat16.
   Scalar type = Scalar::float32;
 };
 

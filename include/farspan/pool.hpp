@@ -10,6 +10,7 @@
 
 #include "farspan/activity.hpp"
 #include "farspan/encryption.hpp"
+#include "farspan/group.hpp"
 #include "farspan/options.hpp"
 #include "farspan/region.hpp"
 #include "farspan/registration.hpp"
@@ -101,6 +102,10 @@ class FARSPAN_API Pool {
 
   /// Frees a store and all its values. Its handles' keys soon fail with ErrorCode::lost.
   void remove_store(std::string_view name, Deadline deadline = {});
+
+  /// Waits until all ranks of the group `options.name` have come, from any connection of this
+  /// tenant. The pool only brings them together. Settings that are left empty are this connection's.
+  [[nodiscard]] Group join(const GroupOptions& options);
 
   /// Lets another tenant open a region for reading, with OpenOptions::owner.
   void share(std::string_view name, std::string_view tenant, Deadline deadline = {});

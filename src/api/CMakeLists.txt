@@ -1,9 +1,10 @@
 farspan_layer(api
   SOURCES cache.cpp mapping.cpp node.cpp pool.cpp region.cpp store.cpp stream.cpp transfer.cpp
   USES farspan_base
-  PRIVATE farspan_node farspan_paging)
+  PRIVATE farspan_collective farspan_node farspan_paging)
 target_sources(farspan_api
-  PRIVATE activity.cpp array.cpp file.cpp lookup.cpp managed.cpp statistics.cpp tenants.cpp)
+  PRIVATE activity.cpp array.cpp file.cpp group.cpp lookup.cpp managed.cpp pool_venue.cpp
+          statistics.cpp tenants.cpp)
 set_source_files_properties(node.cpp
   PROPERTIES COMPILE_DEFINITIONS FARSPAN_VERSION="${PROJECT_VERSION}")
 
@@ -11,6 +12,6 @@ set_source_files_properties(node.cpp
 add_library(farspan SHARED $<TARGET_OBJECTS:farspan_api> $<TARGET_OBJECTS:farspan_advice>
   $<TARGET_OBJECTS:farspan_topology> $<TARGET_OBJECTS:farspan_base>)
 target_include_directories(farspan INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(farspan PRIVATE farspan_node farspan_paging)
+target_link_libraries(farspan PRIVATE farspan_collective farspan_node farspan_paging)
 set_target_properties(farspan PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -86,6 +87,16 @@ void take_descriptors_apart() {
   if (fcntl(STDERR_FILENO, F_GETFD) < 0) dup2(null, STDERR_FILENO);
   const std::lock_guard lock(registry().mutex);
   registry().is_apart = true;
+}
+
+Descriptor make_memfd(const char* name, std::size_t size) {
+  Descriptor file("make a memfd",
+                  [name] { return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+  if (ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    fail_errno("size a memfd");
+  }
+  return file;
 }
 
 Bell::Bell() : fd_("make an eventfd", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }) {}

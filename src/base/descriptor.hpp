@@ -37,6 +37,9 @@ class Descriptor {
 /// Every Descriptor of the process must be used on these threads alone.
 void take_descriptors_apart();
 
+/// All holes, and sealed at this size.
+Descriptor make_memfd(const char* name, std::size_t size);
+
 /// An eventfd: readable from `ring` until `clear`.
 class Bell {
  public:

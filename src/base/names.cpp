@@ -1,13 +1,25 @@
 // The spellings of the public enumerations and of devices.
 
+#include <array>
 #include <charconv>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "farspan/device.hpp"
+#include "farspan/group.hpp"
 #include "farspan/status.hpp"
 
 namespace farspan {
+namespace {
+
+/// `names` are those of the enumerators from `first` on.
+template <class Enum, std::size_t kCount>
+std::string_view name_in(const std::array<const char*, kCount>& names, Enum first, Enum value) {
+  const std::size_t index = static_cast<std::size_t>(value) - static_cast<std::size_t>(first);
+  return index < kCount ? names[index] : "unknown";
+}
+
+}  // namespace
 
 std::string_view to_string(ErrorCode code) noexcept {
   switch (code) {
@@ -28,6 +40,7 @@ std::string_view to_string(ErrorCode code) noexcept {
     case ErrorCode::unsupported: return "unsupported";
     case ErrorCode::system: return "system";
     case ErrorCode::denied: return "denied";
+    case ErrorCode::mismatch: return "mismatch";
   }
   return "unknown";  // A newer node may send a code that this release lacks.
 }
@@ -41,6 +54,27 @@ std::string_view to_string(Transport transport) noexcept {
     case Transport::dpdk: return "dpdk";
   }
   return "unknown";
+}
+
+std::string_view to_string(Scalar type) noexcept {
+  return name_in(std::array{"float32", "float16", "bfloat16", "float64", "int8", "uint8", "int16",
+                            "uint16", "int32", "uint32", "int64", "uint64"},
+                 Scalar::float32, type);
+}
+
+std::string_view to_string(Reduction reduction) noexcept {
+  return name_in(std::array{"sum", "product", "min", "max", "average"}, Reduction::sum, reduction);
+}
+
+std::string_view to_string(Collective collective) noexcept {
+  return name_in(std::array{"all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter",
+                            "all_to_all", "gather", "scatter", "send", "receive", "barrier"},
+                 Collective::all_reduce, collective);
+}
+
+std::string_view to_string(Algorithm algorithm) noexcept {
+  return name_in(std::array{"auto", "direct", "ring", "tree", "pat", "hierarchical"},
+                 Algorithm::automatic, algorithm);
 }
 
 std::string_view to_string(Method method) noexcept {

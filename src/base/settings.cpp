@@ -252,6 +252,43 @@ constexpr std::array kNodeTable{
         "debug, info (the default of farspan serve), warning, error or off"),
 };
 
+using G = GroupSettings;
+constexpr std::array kGroupTable{
+    row<G, &G::timeout, parse_duration>(
+        "group-timeout", "TIME", "10m",
+        "How long joining may take, and how long a call may make no progress"),
+    row<G, &G::address, parse_text>(
+        "group-address", "HOST:PORT", "",
+        "Where the ranks meet, on rank 0's machine; by default the launcher's variables say"),
+    row<G, &G::host, parse_text>(
+        "group-host", "HOST", "",
+        "How other machines reach this rank; by default its address on the route to rank 0"),
+    row<G, &G::place, parse_text>(
+        "group-place", "NAME[/NAME...]", "",
+        "Where this rank is, from the outside in; by default its host, NUMA node and NVLink domain"),
+    row<G, &G::transport, parse_transport>(
+        "transport", "auto|shm|tcp|rdma", "auto",
+        "How data moves; auto takes shared memory on this machine, then RDMA, then TCP"),
+    row<G, &G::spin, parse_duration>("spin", "TIME", "100us",
+                                     "How long a waiting thread polls before it sleeps"),
+    row<G, &G::rdma_devices, parse_devices>("rdma-devices", "auto|off|LIST", "auto",
+                                            "The RDMA ports to use, such as mlx5_0,mlx5_1:2"),
+    row<G, &G::rdma_traffic_class, parse_count>(
+        "rdma-traffic-class", "N", "0",
+        "The traffic class of RDMA packets: 4 times the DSCP, plus ECN"),
+    row<G, &G::rdma_service_level, parse_count>("rdma-service-level", "N", "0",
+                                                "The service level of RDMA packets"),
+    row<G, &G::topology, parse_text>(
+        "topology", "FILE", "", "Which GPUs share an NVLink domain; by default this machine is asked"),
+    row<G, &G::token_file, parse_text>("token-file", "FILE", "",
+                                       "A token that all ranks must have, outside a pool"),
+    row<G, &G::secret_file, parse_text>("secret-file", "FILE", "", "A secret, in place of that"),
+    row<G, &G::tls_data, parse_switch>("tls-data", "", "false",
+                                       "Keep TCP data under TLS too; this rules out RDMA"),
+    row<G, &G::log_level, parse_level>("log-level", "LEVEL", "",
+                                       "debug, info, warning (the default), error or off"),
+};
+
 void require(bool condition, std::string_view setting, std::string_view rule) {
   if (!condition) fail(ErrorCode::invalid_argument, "the setting {} must be {}", setting, rule);
 }
@@ -260,9 +297,9 @@ void require_timeout(Duration value, std::string_view setting) {
   require(value >= 10ms && value <= 24h * 365, setting, "from 10 ms to a year");
 }
 
-/// Applies the table, and the rules that clients and nodes share.
+/// Applies the table, and the rules that all tables share.
 template <class Settings>
-void fill(Settings& settings, std::span<const Setting<Settings>> table) {
+void apply_table(Settings& settings, std::span<const Setting<Settings>> table) {
   for (const auto& setting : table) {
     if (setting.is_set(settings)) continue;
     const std::string variable = variable_name(setting.name);
@@ -274,22 +311,44 @@ void fill(Settings& settings, std::span<const Setting<Settings>> table) {
       setting.assign(settings, setting.fallback);
     }
   }
-  if (!settings.threads) settings.threads = std::clamp(usable_cpus() / 2, 1U, 8U);
-  require(*settings.threads >= 1 && *settings.threads <= 256, "threads", "from 1 to 256");
   require(*settings.spin >= 0s && *settings.spin <= 1s, "spin", "from 0 to 1 s");
   settings.rdma_devices = with_context([] { return "rdma-devices"; },
                                        [&] { return parse_devices(*settings.rdma_devices); });
+  if (settings.log_level) log::set_level(*settings.log_level);
+}
+
+/// Also the rules that clients and nodes share.
+template <class Settings>
+void fill(Settings& settings, std::span<const Setting<Settings>> table) {
+  apply_table(settings, table);
+  if (!settings.threads) settings.threads = std::clamp(usable_cpus() / 2, 1U, 8U);
+  require(*settings.threads >= 1 && *settings.threads <= 256, "threads", "from 1 to 256");
   require(*settings.dpdk_mtu >= kLeastDpdkMtu && *settings.dpdk_mtu <= 9600, "dpdk-mtu",
           "from 576 to 9600");
   require(!settings.dpdk_port || settings.dpdk_address, "dpdk-address",
           "given with dpdk-port, as in 10.1.0.5/24");
-  if (settings.log_level) log::set_level(*settings.log_level);
+}
+
+/// Runs `fill_in` between the rules that clients and groups share.
+template <class Settings>
+void fill_caller(Settings& settings, auto fill_in) {
+  require(settings.secret_file.value_or("").empty() || settings.token_file.value_or("").empty(),
+          "secret-file", "left out when token-file is given");
+  // The one that is given outranks the other's variable. Otherwise the token does.
+  if (!settings.secret_file.value_or("").empty() && !settings.token_file) settings.token_file = "";
+  fill_in();
+  if (!settings.token_file.value_or("").empty()) settings.secret_file = "";
+  require(!*settings.tls_data || settings.transport != Transport::rdma, "transport",
+          "other than rdma with tls-data, since RDMA cannot be put under TLS");
+  require(*settings.rdma_traffic_class <= 255, "rdma-traffic-class", "from 0 to 255");
+  require(*settings.rdma_service_level <= 15, "rdma-service-level", "from 0 to 15");
 }
 
 }  // namespace
 
 std::span<const Setting<ClientSettings>> client_settings() { return kClientTable; }
 std::span<const Setting<NodeSettings>> node_settings() { return kNodeTable; }
+std::span<const Setting<GroupSettings>> group_settings() { return kGroupTable; }
 
 std::string variable_name(std::string_view setting) {
   std::string name = "FARSPAN_";
@@ -300,14 +359,7 @@ std::string variable_name(std::string_view setting) {
 }
 
 ClientSettings resolve(ClientSettings settings) {
-  require(settings.secret_file.value_or("").empty() || settings.token_file.value_or("").empty(),
-          "secret-file", "left out when token-file is given");
-  // The one that is given outranks the other's variable. Otherwise the token does.
-  if (!settings.secret_file.value_or("").empty() && !settings.token_file) settings.token_file = "";
-  fill(settings, client_settings());
-  if (!settings.token_file.value_or("").empty()) settings.secret_file = "";
-  require(!*settings.tls_data || settings.transport != Transport::rdma, "transport",
-          "other than rdma with tls-data, since RDMA cannot be put under TLS");
+  fill_caller(settings, [&] { fill(settings, client_settings()); });
   require(settings.dpdk_port || settings.transport != Transport::dpdk, "dpdk-port",
           "given for the transport dpdk, as in 0000:3b:00.0; `dpdk-devbind.py --status` lists "
           "this machine's ports");
@@ -321,8 +373,6 @@ ClientSettings resolve(ClientSettings settings) {
   if (!settings.in_flight) settings.in_flight = 4_MiB * *settings.threads;
   require(*settings.in_flight >= 1_MiB * *settings.threads && *settings.in_flight <= 64_GiB,
           "in-flight", "at least 1 MiB for each transfer thread, and 64 GiB at most");
-  require(*settings.rdma_traffic_class <= 255, "rdma-traffic-class", "from 0 to 255");
-  require(*settings.rdma_service_level <= 15, "rdma-service-level", "from 0 to 15");
   require(*settings.rdma_rate == 0 || *settings.rdma_rate >= 1_MiB, "rdma-rate",
           "0, or at least 1 MiB (a bare number is bytes)");
   settings.gpudirect = with_context([] { return "gpudirect"; },
@@ -372,6 +422,19 @@ NodeSettings resolve(NodeSettings settings) {
   require(labels.size() <= 32, "labels", "32 at most");
   require(std::all_of(labels.begin(), labels.end(), is_label), "labels",
           fmt::format("a list with commas, each {}", kLabelRule));
+  return settings;
+}
+
+GroupSettings resolve(GroupSettings settings) {
+  fill_caller(settings, [&] { apply_table(settings, group_settings()); });
+  require_timeout(*settings.timeout, "group-timeout");
+  require(settings.transport != Transport::dpdk, "transport",
+          "auto, shm, tcp or rdma for a group, since DPDK only reaches a pool's nodes");
+  const std::string place = settings.place.value_or("");
+  require(place.size() <= 255 && is_utf8(place) && std::count(place.begin(), place.end(), '/') < 8,
+          "group-place", "at most 8 names with / between them, in 255 bytes of UTF-8");
+  require(settings.name.size() <= 255 && is_utf8(settings.name), "name",
+          "at most 255 bytes of UTF-8");
   return settings;
 }
 

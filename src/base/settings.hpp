@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/log.hpp"
+#include "farspan/group.hpp"
 #include "farspan/options.hpp"
 
 namespace farspan {
@@ -24,6 +25,11 @@ struct NodeSettings : ServeOptions {
   std::string system_root{};
 };
 
+/// Everything that can be set for a rank of a group.
+struct GroupSettings : GroupOptions {
+  std::optional<log::Level> log_level{};
+};
+
 /// One row of the settings table, which drives flags, variables, help and docs/settings.md.
 template <class Settings>
 struct Setting {
@@ -41,6 +47,7 @@ struct Setting {
 
 std::span<const Setting<ClientSettings>> client_settings();
 std::span<const Setting<NodeSettings>> node_settings();
+std::span<const Setting<GroupSettings>> group_settings();
 
 /// "FARSPAN_QUEUE_TIMEOUT" for "queue-timeout".
 std::string variable_name(std::string_view setting);
@@ -49,5 +56,6 @@ std::string variable_name(std::string_view setting);
 /// log level if one is given. A field with neither stays empty.
 ClientSettings resolve(ClientSettings settings);
 NodeSettings resolve(NodeSettings settings);
+GroupSettings resolve(GroupSettings settings);
 
 }  // namespace farspan

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "farspan/error.hpp"
+
 namespace farspan {
 
 bool is_utf8(std::string_view text);
@@ -22,6 +24,19 @@ std::string lowercase(std::string_view text);
 
 /// The items between commas, trimmed. Empty text has none.
 std::vector<std::string> split_list(std::string_view text);
+
+/// The enumerator from `first` to `last` that `to_string` spells so. Throws invalid_argument, and
+/// lists them.
+template <class Enum>
+Enum parse_name(std::string_view text, Enum first, Enum last) {
+  std::string names;
+  for (auto number = static_cast<int>(first); number <= static_cast<int>(last); ++number) {
+    const std::string_view name = to_string(static_cast<Enum>(number));
+    if (name == text) return static_cast<Enum>(number);
+    names.append(names.empty() ? "" : ", ").append(name);
+  }
+  throw Error(ErrorCode::invalid_argument, quote(text) + " is none of " + names);
+}
 
 /// Whether `text` can be a node's zone or label, and the rule in words.
 bool is_label(std::string_view text);

@@ -123,10 +123,11 @@ void add_io_command(Command& parent) {
 }  // namespace
 
 void add_bench_command(Command& parent) {
-  Command& command = parent.add_command("bench", "Measure a pool");
+  Command& command = parent.add_command("bench", "Measure a pool, or collectives");
   command.examples = {"farspan bench io --op read --size 1MiB --depth 4 --pool embedded"};
   add_io_command(command);
   add_paths_command(command);
+  add_collective_command(command);
 }
 
 }  // namespace farspan::cli

@@ -70,4 +70,6 @@ void Command::add_settings(ClientSettings& target) { add_rows(*this, client_sett
 
 void Command::add_settings(NodeSettings& target) { add_rows(*this, node_settings(), target); }
 
+void Command::add_settings(GroupSettings& target) { add_rows(*this, group_settings(), target); }
+
 }  // namespace farspan::cli

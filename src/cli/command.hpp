@@ -29,7 +29,7 @@ Assign duration_into(Duration& target);
 Assign switch_into(bool& target);
 
 struct Option {
-  /// "--size" for a flag, "FILE" for a positional argument.
+  /// "--size" or "-b,--minbytes" for a flag, "FILE" for a positional argument.
   std::string name{};
   /// What a flag's value looks like in help, such as "SIZE". Empty for a switch or an argument.
   std::string placeholder{};
@@ -76,6 +76,7 @@ struct Command {
   /// `resolve`. An option of the same name that was added earlier replaces the row.
   void add_settings(ClientSettings& target);
   void add_settings(NodeSettings& target);
+  void add_settings(GroupSettings& target);
 };
 
 /// Parses the command line, runs the command that it names, and returns the exit status.

@@ -23,5 +23,6 @@ void add_demo_command(Command& parent);
 void add_bench_command(Command& parent);
 /// Below `bench`.
 void add_paths_command(Command& parent);
+void add_collective_command(Command& parent);
 
 }  // namespace farspan::cli

@@ -1,12 +1,13 @@
 farspan_layer(codec
-  SOURCES block.cpp cipher.cpp crc.cpp mend.cpp mixer.cpp rows.cpp stripes.cpp value_cipher.cpp
-          value_sums.cpp
+  SOURCES block.cpp cipher.cpp crc.cpp mend.cpp mixer.cpp reduce.cpp rows.cpp stripes.cpp
+          value_cipher.cpp value_sums.cpp
   USES farspan_base PRIVATE OpenSSL::Crypto PkgConfig::isal)
 target_include_directories(farspan_codec SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(farspan_codec PRIVATE crc_avx2.cpp crc_avx512.cpp crc_sse.cpp gfni.cpp
-    xxh3_avx2.cpp xxh3_avx512.cpp)
+    reduce_avx2.cpp xxh3_avx2.cpp xxh3_avx512.cpp)
+  set_source_files_properties(reduce_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
   set_source_files_properties(crc_sse.cpp PROPERTIES COMPILE_OPTIONS "-msse4.2;-mpclmul")
   set_source_files_properties(crc_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mvpclmulqdq")
   set_source_files_properties(crc_avx512.cpp PROPERTIES COMPILE_OPTIONS "-mavx512f;-mvpclmulqdq")

@@ -40,6 +40,7 @@ void add_row(std::span<float> sums, const std::byte* row, Scalar type, float wei
     case Scalar::bfloat16:
       return add<std::uint16_t>(
           sums, row, weight, [](std::uint32_t bits) { return std::bit_cast<float>(bits << 16U); });
+    default: return;
   }
 }
 

@@ -7,7 +7,7 @@
 
 namespace farspan::codec {
 
-/// 0 for a type that is unknown.
+/// 0 for a type that no table can have.
 constexpr std::size_t bytes_of(Scalar type) {
   if (type == Scalar::float16 || type == Scalar::bfloat16) return 2;
   return type == Scalar::float32 ? 4 : 0;

@@ -9,16 +9,6 @@
 
 namespace farspan::node {
 
-Descriptor make_memfd(const char* name, std::size_t size) {
-  Descriptor file("make a memfd",
-                  [name] { return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
-  if (ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
-      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    fail_errno("size a memfd");
-  }
-  return file;
-}
-
 Descriptor reopen_for_clients(int file) {
   const std::string path = fmt::format("/proc/self/fd/{}", file);
   Descriptor reopened("reopen a memfd", [&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); });

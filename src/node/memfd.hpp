@@ -6,9 +6,6 @@
 /// Memory that a node shows to its clients.
 namespace farspan::node {
 
-/// All holes, and sealed at this size.
-Descriptor make_memfd(const char* name, std::size_t size);
-
 /// The descriptor for clients, by which nobody can write. Afterwards the file cannot be opened anew
 /// for writing.
 Descriptor reopen_for_clients(int file);

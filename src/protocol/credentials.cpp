@@ -121,6 +121,10 @@ Secret Secret::read(const std::string& path) {
          "the secret file {} has under {} bytes; make one with `head -c 32 /dev/urandom | base64`",
          quote(path), kLeastSecretBytes);
   }
+  return from(text);
+}
+
+Secret Secret::from(std::string_view text) {
   constexpr std::string_view kSalt = "farspan secret 1";
   return Secret(derive_key(kSalt.data(), kSalt.size(), text));
 }

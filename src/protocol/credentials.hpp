@@ -49,6 +49,8 @@ class Secret {
  public:
   /// Throws invalid_argument.
   [[nodiscard]] static Secret read(const std::string& path);
+  /// `text` is hard to guess.
+  [[nodiscard]] static Secret from(std::string_view text);
 
   [[nodiscard]] Credential credential(const Identity& identity) const;
   /// Tells secrets apart, and is never 0.

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "protocol/activity.hpp"
+#include "protocol/groups.hpp"
 #include "protocol/rdma.hpp"
 #include "protocol/stores.hpp"
 #include "protocol/tenants.hpp"
@@ -233,6 +234,7 @@ FARSPAN_ENCODABLE(CatalogReply);
 FARSPAN_ENCODABLE(CatalogRequest);
 FARSPAN_ENCODABLE(DrainReply);
 FARSPAN_ENCODABLE(DrainRequest);
+FARSPAN_ENCODABLE(GroupMessage);
 FARSPAN_ENCODABLE(Hello);
 FARSPAN_ENCODABLE(NodeRecord);
 FARSPAN_ENCODABLE(PoolStatus);

@@ -1,3 +1,4 @@
+add_subdirectory(bench_collective)
 add_subdirectory(bench_io)
 add_subdirectory(demo)
 add_subdirectory(files)

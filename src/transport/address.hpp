@@ -40,7 +40,7 @@ struct SocketAddress {
 /// The addresses of a host, IPv4 first. Throws `unavailable` if there is none within `limit`.
 std::vector<SocketAddress> resolve(const HostPort& name, Duration limit);
 
-/// The abstract Unix socket of a node. Only its own network namespace can reach it.
+/// The abstract Unix socket of a node or a rank. Only its own network namespace can reach it.
 SocketAddress local_address(std::uint64_t node);
 
 /// The address that a socket is bound to.

@@ -115,13 +115,25 @@ bool Loop::try_turn(bool is_only_one) {
 /// `is_thorough`, it may pass over sockets and timers.
 bool Loop::poll(bool is_thorough) {
   if (!is_thorough && ++polls_ % kDirectPolls != 0) {
-    if (poller_ != nullptr && poller_->is_expecting()) return poller_->poll();
+    if (is_any_poller_expecting()) return run_pollers();
     if (likely_fd_ >= 0 && watchers_[likely_fd_] != nullptr)
       return watchers_[likely_fd_]->try_receive();
   }
   EventRoom room;
   const auto events = collect(room, 0);
   return handle(events) || !events.empty();
+}
+
+bool Loop::is_any_poller_expecting() const {
+  return std::any_of(pollers_.begin(), pollers_.end(),
+                     [](const Poller* poller) { return poller->is_expecting(); });
+}
+
+bool Loop::run_pollers() {
+  bool is_busy = false;
+  // NOLINTNEXTLINE(modernize-loop-convert): one may remove itself.
+  for (std::size_t i = 0; i < pollers_.size(); ++i) is_busy |= pollers_[i]->poll();
+  return is_busy;
 }
 
 void Loop::spin() {
@@ -139,7 +151,7 @@ void Loop::spin() {
 /// includes tasks whose bell it has cleared.
 void Loop::hand_back() {
   if (!sleeping_) return;
-  if (urgent_ || has_inbox_ || (poller_ != nullptr && poller_->is_expecting())) bell_.ring();
+  if (urgent_ || has_inbox_ || is_any_poller_expecting()) bell_.ring();
 }
 
 void Loop::run() {
@@ -157,7 +169,8 @@ void Loop::run() {
       handle(events);
       run_inbox();
       run_chores();
-      if (poller_ != nullptr && chores_.empty() && !expects_more_) poller_->prepare_to_sleep();
+      for (std::size_t i = 0; i < pollers_.size() && chores_.empty() && !expects_more_; ++i)
+        pollers_[i]->prepare_to_sleep();
       may_sleep = chores_.empty();
       polls = may_sleep && std::exchange(expects_more_, false);
       sleeping_ = may_sleep && !polls;
@@ -189,7 +202,7 @@ std::span<const epoll_event> Loop::collect(std::span<epoll_event> room, int time
   return room.first(std::max(count, 0));
 }
 
-/// Returns whether the poller had anything.
+/// Returns whether a poller had anything.
 bool Loop::handle(std::span<const epoll_event> events) {
   bool alarm_rang = false;
   for (const epoll_event& event : events) {
@@ -203,7 +216,7 @@ bool Loop::handle(std::span<const epoll_event> events) {
       watchers_[fd]->on_ready(event.events);
     }
   }
-  const bool has_polled = poller_ != nullptr && poller_->poll();
+  const bool has_polled = run_pollers();
   // Last, so that an answer that has arrived beats its timeout.
   if (alarm_rang) run_timers();
   return has_polled;

@@ -147,8 +147,9 @@ class Loop {
     likely_fd_ = fd;
     expects_more_ |= soon;
   }
-  /// At most one; null for none.
-  void set_poller(Poller* poller) { poller_ = poller; }
+  /// They are polled in the order in which they were added.
+  void add_poller(Poller& poller) { pollers_.push_back(&poller); }
+  void remove_poller(Poller& poller) { std::erase(pollers_, &poller); }
   /// The loop's own thread polls for a moment before it sleeps.
   void expect_more() { expects_more_ = true; }
   /// How many requests of all its links await a reply.
@@ -163,6 +164,8 @@ class Loop {
   std::span<const epoll_event> collect(std::span<epoll_event> room, int timeout_ms) const;
   bool try_turn(bool is_only_one);
   bool poll(bool is_thorough = false);
+  [[nodiscard]] bool is_any_poller_expecting() const;
+  bool run_pollers();
   void spin();
   bool handle(std::span<const epoll_event> events);
   bool run_inbox();
@@ -185,7 +188,7 @@ class Loop {
   bool urgent_ = false;
   bool expects_more_ = false;
   int likely_fd_ = -1;
-  Poller* poller_ = nullptr;
+  std::vector<Poller*> pollers_;
   unsigned polls_ = 0;
   std::size_t unanswered_ = 0;
 

@@ -92,13 +92,21 @@ void widen_window(int socket) {
     set_option(socket, IPPROTO_TCP, TCP_WINDOW_CLAMP, bytes);
 }
 
-Descriptor listen_on(const SocketAddress& address) {
+Descriptor try_to_listen(const SocketAddress& address) {
   Descriptor socket = open_socket(address);
   set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   if (bind(socket.get(), address.get(), address.size) == 0 &&
       listen(socket.get(), SOMAXCONN) == 0) {
     return socket;
   }
+  const int number = errno;
+  socket.reset();
+  errno = number;
+  return socket;
+}
+
+Descriptor listen_on(const SocketAddress& address) {
+  if (Descriptor socket = try_to_listen(address)) return socket;
   const int number = errno;
   if (address.is_unix()) fail_errno("listen on a Unix socket", number);
   std::string_view advice;

@@ -26,6 +26,8 @@ void yield_to_other_traffic(int socket);
 void narrow_window(int socket, double rate, Duration queue);
 void widen_window(int socket);
 
+/// Empty if it cannot listen there, and then errno says why.
+Descriptor try_to_listen(const SocketAddress& address);
 /// Throws, with the likely fix, if the address is taken or is not this machine's.
 Descriptor listen_on(const SocketAddress& address);
 

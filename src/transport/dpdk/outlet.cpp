@@ -13,7 +13,7 @@ constexpr Duration kExpectedWithin = 1ms;
 }  // namespace
 
 Outlet::Outlet(Station& station, Loop& loop) : station_(station), loop_(loop) {
-  loop_.set_poller(this);
+  loop_.add_poller(*this);
   keep_waking();
 }
 

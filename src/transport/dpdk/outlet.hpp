@@ -10,7 +10,7 @@ class Outlet final : Loop::Poller, public std::enable_shared_from_this<Outlet> {
  public:
   // These two on the loop.
   Outlet(Station& station, Loop& loop);
-  ~Outlet() { loop_.set_poller(nullptr); }
+  ~Outlet() { loop_.remove_poller(*this); }
 
   [[nodiscard]] Loop& loop() const { return loop_; }
 

@@ -54,11 +54,11 @@ struct Completions::Channel final : Loop::Watcher {
 
 Completions::Completions(Loop& loop, Fabric& fabric)
     : loop_(loop), fabric_(fabric), channels_(fabric.adapters().size()) {
-  loop_.set_poller(this);
+  loop_.add_poller(*this);
 }
 
 Completions::~Completions() {
-  loop_.set_poller(nullptr);
+  loop_.remove_poller(*this);
   for (const auto& channel : channels_) {
     if (channel) loop_.unwatch(channel->handle->fd);
   }

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+
+#include "collective/request.hpp"
+#include "device/nccl.hpp"
+
+namespace farspan::collective {
+
+/// A rank's communicator of NCCL, which never blocks, so that every wait can end. `abort` and
+/// `finish` may be called at any time, and the rest by one thread at a time.
+class NcclCalls {
+ public:
+  /// Throws if NCCL could not carry it out. Nothing has been started then.
+  void check(const Order& order, const CallOptions& options, unsigned rank, unsigned size) const;
+
+  static nccl::UniqueId make_id();
+  void start(Device device, const nccl::UniqueId& id, unsigned rank, unsigned size,
+             Clock::time_point limit);
+  [[nodiscard]] bool has_started() const { return !device_.is_host(); }
+
+  /// Returns once the work is in `queue`, with a test for its end, which throws if NCCL has failed.
+  std::function<bool()> enqueue(const Order& order, unsigned rank, unsigned size, Queue queue,
+                                Clock::time_point limit);
+
+  /// Stops its work on the GPU, for good.
+  void abort();
+  /// Gives the last messages a moment to leave, and frees it.
+  void finish();
+
+ private:
+  /// Whether all that NCCL does on the host is done.
+  bool is_settled();
+  void settle(Clock::time_point limit);
+
+  Device device_;
+  std::mutex mutex_;
+  nccl::Communicator communicator_ = nullptr;  // Guarded by `mutex_`, as is the next.
+  bool has_ended_ = false;
+};
+
+}  // namespace farspan::collective

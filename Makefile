@@ -31,9 +31,11 @@ PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include pyth
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # These take minutes under the sanitizers, and run the same code as others that are kept.
 SLOW_UNDER_ASAN := EveryTransport.([^R]|R[^a]).*/shm|double.*/shm|Array.model|Rolling.With
+SLOW_UNDER_ASAN := $(SLOW_UNDER_ASAN)|For1024Ranks
 SLOW_UNDER_TSAN := $(SLOW_UNDER_ASAN)|RandomOperations(On|With).*/shm|(Tenants|Encrypted).*/shm
 SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|RandomOperations(On[CO]|OnAn).*/tcp|EverySearch|Watch.pro
 SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|DemoCommand|WithoutFencing|ASplitValue|LargerThanAnyNode
+SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|EverySchedule|Runner.N|EveryHalf
 all_but = $(or $(ARGS),$(if $(WHOLE),,-E '$(1)'))
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
@@ -46,7 +48,7 @@ export PIP_ROOT_USER_ACTION := ignore
         test-cpp test-python test-torch test-wheel bench-torch test-faults bench-reliability \
         test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run variants test-nbdkit \
         test-store-faults test-serving bench-store bench-prefix bench-sharing \
-        test-dpdk bench-dpdk bench-lookup
+        test-dpdk bench-dpdk bench-lookup bench-collective
 
 build: configure ## Build build/bin/farspan and the library, and nbdkit's plug-in if it can
 	$(BUILD) build --target farspan_command farspan farspan_nbdkit
@@ -69,8 +71,8 @@ test: test-cpp test-python ## Run these two:
 test-cpp: everything ##   the tests of the library and command (ARGS="-L cli" goes to ctest)
 	$(RUN_TESTS) build $(ARGS)
 
-test-python: python everything ##   the package, and topo, plan and doctor (ARGS=... goes to pytest)
-	.venv/bin/python $(PYTEST) tests/python tests/machine $(ARGS)
+test-python: python everything ##   the package, launchers, topo, plan and doctor (ARGS=... goes to pytest)
+	.venv/bin/python $(PYTEST) tests/python tests/machine tests/collective $(ARGS)
 
 # Those that need `variants` come late, so that it can run beside the others.
 test-all: test-guest test-dpdk test-nbdkit test-run test-kubernetes test-wheel test-model test-torch
@@ -133,7 +135,8 @@ test-bench: peers build/venv/torch/installed ##   a short run of the benchmarks,
 	@scripts/install-packages shaping
 	bench/run --build build-peers --smoke
 	$(BUILD) build-peers --target bench-reliability bench-paging bench-sharing bench-lookup \
-	  bench-store-programs
+	  bench-store-programs bench-collective
+	bench/collective/run --build build-peers --smoke
 	bench/store --smoke
 	bench/dpdk --farspan build-peers/bin/farspan --turns 1 --seconds 0.1
 	build-peers/bin/bench-reliability --smoke
@@ -173,6 +176,10 @@ bench-paging: everything ## Measure mappings against streams, and the cache agai
 bench-lookup: everything ## Measure pooling on the nodes against gathering at the client (ARGS=...)
 	$(BUILD) build --target bench-lookup
 	build/bin/bench-lookup $(ARGS)
+
+bench-collective: everything build/venv/torch/installed ## Measure all-reduce against Open MPI and Gloo
+	$(BUILD) build --target bench-collective
+	bench/collective/run $(ARGS)
 
 bench-dpdk: everything ## Measure DPDK on memif against TCP (ARGS=...)
 	bench/dpdk $(ARGS)

@@ -53,6 +53,10 @@ struct BenchCollective {
     settings = resolve(settings);
     const unsigned own = gpus * threads;
     settings.size = own * (launch ? launch->size : 1);
+    if (options.root >= settings.size)
+      fail(ErrorCode::invalid_argument, "-r: there is no rank {} in a group of {}", *options.root, *settings.size);
+    if (options.collective == Collective::send && settings.size == 1U)
+      fail(ErrorCode::invalid_argument, "sendrecv takes two ranks or more; give -g 2");
     if (!launch) settings.name = fmt::format("bench-{:x}", random_id());
     std::vector<GroupOptions> joiners;
     for (unsigned index = 0; index < own; ++index) {

@@ -11,6 +11,13 @@
 #include "collective/signature.hpp"
 
 namespace farspan::test {
+
+INSTANTIATE_TEST_SUITE_P(, EveryLine,
+                         ::testing::ValuesIn(node_rdma_devices()
+                                                 ? std::vector{Transport::rdma}
+                                                 : std::vector{Transport::shm, Transport::tcp}),
+                         [](const auto& each) { return std::string(to_string(each.param)); });
+
 namespace {
 
 TEST_P(EveryLine, EveryAlgorithmGivesTheRightNumbers) {

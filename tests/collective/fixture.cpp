@@ -7,12 +7,6 @@
 
 namespace farspan::test {
 
-INSTANTIATE_TEST_SUITE_P(, EveryLine,
-                         ::testing::ValuesIn(node_rdma_devices()
-                                                 ? std::vector{Transport::rdma}
-                                                 : std::vector{Transport::shm, Transport::tcp}),
-                         [](const auto& each) { return std::string(to_string(each.param)); });
-
 GroupOptions fresh_group(unsigned size, Transport transport) {
   return {.size = size,
           .name = "test-" + std::to_string(random_id()),

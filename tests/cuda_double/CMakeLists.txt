@@ -23,6 +23,13 @@ farspan_driver_double(farspan_old_cuda_double cuda_double/old)
 target_link_options(farspan_old_cuda_double
   PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/old_driver.map)
 
+add_library(farspan_nccl_double SHARED nccl.cpp)
+target_link_libraries(farspan_nccl_double PRIVATE farspan_codec farspan_device)
+target_compile_options(farspan_nccl_double PRIVATE -O0)
+target_link_options(farspan_nccl_double PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(farspan_nccl_double PROPERTIES
+  OUTPUT_NAME nccl SOVERSION 2 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda_double)
+
 # Link or preload it, to let Soft-RoCE reach the double's device memory.
 add_library(farspan_nic_double SHARED nic.cpp)
 target_include_directories(farspan_nic_double PRIVATE ${PROJECT_SOURCE_DIR}/tests)

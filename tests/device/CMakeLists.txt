@@ -29,3 +29,10 @@ if(recent AND FARSPAN_CUFILE_INCLUDE_DIR)
   target_sources(device_test PRIVATE cufile_api_check.cpp)
   target_include_directories(device_test SYSTEM PRIVATE ${FARSPAN_CUFILE_INCLUDE_DIR})
 endif()
+
+# And NCCL's.
+find_path(FARSPAN_NCCL_INCLUDE_DIR nccl.h HINTS ${FARSPAN_CUDA_INCLUDE_DIR})
+if(recent AND FARSPAN_NCCL_INCLUDE_DIR)
+  target_sources(device_test PRIVATE nccl_api_check.cpp)
+  target_include_directories(device_test SYSTEM PRIVATE ${FARSPAN_NCCL_INCLUDE_DIR})
+endif()

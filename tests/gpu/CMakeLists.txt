@@ -1,9 +1,9 @@
 farspan_gpu_test(gpu
-  SOURCES cache_test.cpp failure_test.cpp fixture.cpp pinned_test.cpp queue_test.cpp
+  SOURCES cache_test.cpp failure_test.cpp fixture.cpp group_test.cpp pinned_test.cpp queue_test.cpp
           store_test.cpp stream_test.cpp transfer_test.cpp
-  USES farspan_api
+  USES farspan_api farspan_group_fixture
   ENVIRONMENT CUDA_DOUBLE_DEVICES=4)
-add_dependencies(gpu_test farspan_command)
+add_dependencies(gpu_test farspan_command farspan_nccl_double)
 get_target_property(has_kernels farspan_device FARSPAN_HAS_KERNELS)
 if(has_kernels)
   target_compile_definitions(gpu_test PRIVATE FARSPAN_HAS_KERNELS)

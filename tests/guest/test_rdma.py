@@ -72,6 +72,10 @@ def test_stores(build):
     assert passes(build, "store_test", "*/rdma") == 10
 
 
+def test_collectives(build):
+    assert passes(build, "collective_test", "*/rdma") == 11
+
+
 def test_tenants(build):
     assert passes(build, "tenancy_test", "*/rdma") >= 7
 

@@ -8,9 +8,9 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
-  native/borrowed.cpp native/cache.cpp native/file.cpp native/lookup.cpp native/machine.cpp
-  native/mapping.cpp native/module.cpp native/pool.cpp native/store.cpp native/stream.cpp
-  native/tenants.cpp native/transfer.cpp native/view.cpp native/waiting.cpp)
+  native/borrowed.cpp native/cache.cpp native/file.cpp native/group.cpp native/lookup.cpp
+  native/machine.cpp native/mapping.cpp native/module.cpp native/pool.cpp native/store.cpp
+  native/stream.cpp native/tenants.cpp native/transfer.cpp native/view.cpp native/waiting.cpp)
 target_link_libraries(_native PRIVATE farspan_advice farspan_api nlohmann_json::nlohmann_json)
 # Other modules in the process may bring other versions of these libraries.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)

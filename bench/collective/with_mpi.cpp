@@ -38,8 +38,9 @@ void measure(farspan::Group& group, std::size_t bytes, long turns, double second
   for (std::size_t at = 0; at < count; ++at) input.get()[at] = value(at);
   const std::array<std::function<void()>, 2> contenders{
       [&] {
-        group.all_reduce({input.get(), bytes}, {output.get(), bytes}, farspan::Scalar::float32,
-                         farspan::Reduction::sum)
+        group
+            .all_reduce({input.get(), bytes}, {output.get(), bytes}, farspan::Scalar::float32,
+                        farspan::Reduction::sum)
             .wait();
       },
       [&] {

@@ -25,8 +25,8 @@ enum class ErrorCode {
   device = 13,       ///< The CUDA driver failed or is missing.
   protocol = 14,     ///< The peer is not Farspan, or sent something malformed.
   unsupported = 15,
-  system = 16,  ///< The operating system refused something.
-  denied = 17,  ///< The token or key is missing, wrong or revoked, or does not allow this.
+  system = 16,    ///< The operating system refused something.
+  denied = 17,    ///< The token or key is missing, wrong or revoked, or does not allow this.
   mismatch = 18,  ///< The ranks of a group disagree on a call, or on who they are.
 };
 

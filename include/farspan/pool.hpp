@@ -104,7 +104,8 @@ class FARSPAN_API Pool {
   void remove_store(std::string_view name, Deadline deadline = {});
 
   /// Waits until all ranks of the group `options.name` have come, from any connection of this
-  /// tenant. The pool only brings them together. Settings that are left empty are this connection's.
+  /// tenant. The pool only brings them together. Settings that are left empty are this
+  /// connection's.
   [[nodiscard]] Group join(const GroupOptions& options);
 
   /// Lets another tenant open a region for reading, with OpenOptions::owner.

@@ -16,6 +16,7 @@ from farspan._errors import (
     FencedError,
     InvalidArgumentError,
     LostError,
+    MismatchError,
     NoSpaceError,
     NotFoundError,
     OutOfRangeError,
@@ -26,6 +27,7 @@ from farspan._errors import (
 )
 from farspan._file import LoadResult, load_file
 from farspan._future import Future
+from farspan._group import Choice, Estimate, Group, invite, join
 from farspan._mapping import Mapping, MapStats
 from farspan._native import Chunk, Notifier, Pin
 from farspan._pool import Node, Pool, connect, serve
@@ -59,14 +61,17 @@ __all__ = [
     "Cache",
     "CacheStats",
     "CancelledError",
+    "Choice",
     "Chunk",
     "CorruptError",
     "DeniedError",
     "DeviceError",
     "Error",
+    "Estimate",
     "FencedError",
     "FrameCounts",
     "Future",
+    "Group",
     "Holding",
     "InvalidArgumentError",
     "LoadResult",
@@ -74,6 +79,7 @@ __all__ = [
     "LostError",
     "MapStats",
     "Mapping",
+    "MismatchError",
     "NoSpaceError",
     "Node",
     "NodeInfo",
@@ -104,6 +110,8 @@ __all__ = [
     "UnsupportedError",
     "connect",
     "doctor",
+    "invite",
+    "join",
     "load_file",
     "plan",
     "serve",

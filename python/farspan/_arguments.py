@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Protocol, SupportsIndex, TypeAlias
 
 from typing_extensions import Buffer as HasBuffer
@@ -29,8 +29,19 @@ Source: TypeAlias = str | os.PathLike[str] | bytes
 EncryptionKey: TypeAlias = bytes | bytearray | str | os.PathLike[str]
 #: Its bytes, or its file's absolute path.
 KeptKey: TypeAlias = bytes | str | None
+Setting: TypeAlias = str | int | float | os.PathLike[str] | None
+#: Settings by their flags' names, with values as users type them.
+Words: TypeAlias = list[tuple[str, str]]
 
 _LIMIT = 1 << 64
+
+
+def to_words(settings: Mapping[str, Setting]) -> Words:
+    return [
+        (name.replace("_", "-"), f"{value:f}" if isinstance(value, float) else str(value))
+        for name, value in settings.items()
+        if value is not None
+    ]
 
 
 def to_size(value: Size, what: str) -> int:

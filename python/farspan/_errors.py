@@ -64,7 +64,7 @@ class CancelledError(Error):
 
 
 class UnavailableError(Error):
-    """A node or the catalog cannot be reached. It may come back."""
+    """A node, the catalog or a rank cannot be reached. It may come back."""
 
     code = "unavailable"
 
@@ -103,6 +103,12 @@ class DeniedError(Error):
     """The token or key is missing, wrong or revoked, or does not allow this."""
 
     code = "denied"
+
+
+class MismatchError(Error):
+    """The ranks of a group disagree on a call, or on who they are."""
+
+    code = "mismatch"
 
 
 BY_CODE = {Error.code: Error} | {kind.code: kind for kind in Error.__subclasses__()}

@@ -10,18 +10,21 @@ from farspan._errors import TimedOutError
 if TYPE_CHECKING:
     import asyncio
 
+_Work = _native.Transfer | _native.Batch | _native.Call
+
 
 class Future:
-    """A read or write under way. It makes progress whether or not anyone waits, and keeps its
+    """A read, write or call under way. It makes progress whether or not anyone waits, and keeps its
     buffers alive until it has finished.
 
     `await future` is like `result`; cancelling the task cancels the transfer. A read whose future
     is dropped is cancelled. A write goes on, and the region's `flush` reports its failure.
+    A group's call goes on too, and cancelling it breaks the group.
     """
 
     __slots__ = ("_transfer",)
 
-    def __init__(self, transfer: _native.Transfer) -> None:
+    def __init__(self, transfer: _native.Transfer | _native.Call) -> None:
         self._transfer = transfer
 
     def done(self) -> bool:
@@ -45,14 +48,14 @@ class Future:
     def times(self) -> tuple[float, float] | None:
         """When it began and ended moving bytes, by `time.monotonic`. None unless it has succeeded,
         and took longer than the call that started it."""
-        return self._transfer.times()
+        return self._transfer.times() if isinstance(self._transfer, _native.Transfer) else None
 
     def __await__(self) -> Generator[Any, None, None]:
         yield from until_done(self._transfer)
         self.result()
 
 
-def until_done(work: _native.Transfer | _native.Batch) -> Generator[Any, None, None]:
+def until_done(work: _Work) -> Generator[Any, None, None]:
     """Awaits it. Cancelling the task cancels it."""
     if not work.wait_for(0.0):
         try:
@@ -68,7 +71,7 @@ class _Doorman:
     _by_loop: ClassVar[dict["asyncio.AbstractEventLoop", "_Doorman"]] = {}
 
     @classmethod
-    async def wait_for(cls, transfer: _native.Transfer | _native.Batch) -> None:
+    async def wait_for(cls, transfer: _Work) -> None:
         import asyncio  # Slow to import, and most programs have no use for it.
 
         loop = asyncio.get_running_loop()

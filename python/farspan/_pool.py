@@ -3,7 +3,6 @@
 import builtins
 import os
 import weakref
-from collections.abc import Mapping
 from typing import Any
 
 from farspan import _native
@@ -12,7 +11,9 @@ from farspan._arguments import (
     EncryptionKey,
     KeptKey,
     Mode,
+    Setting,
     Size,
+    Words,
     is_writing,
     keep_key,
     to_count,
@@ -21,9 +22,11 @@ from farspan._arguments import (
     to_redundancy,
     to_size,
     to_tenant,
+    to_words,
 )
 from farspan._closing import Closing
 from farspan._errors import Error, InvalidArgumentError
+from farspan._group import Group, join_in
 from farspan._records import build
 from farspan._region import Region
 from farspan._registration import Registration
@@ -41,17 +44,6 @@ from farspan._status import (
     TokenInfo,
 )
 from farspan._store import Store
-
-Setting = str | int | float | os.PathLike[str] | None
-Words = list[tuple[str, str]]
-
-
-def _to_words(settings: Mapping[str, Setting]) -> Words:
-    return [
-        (name.replace("_", "-"), f"{value:f}" if isinstance(value, float) else str(value))
-        for name, value in settings.items()
-        if value is not None
-    ]
 
 
 def _to_terms(quota: Size | None, weight: int | None) -> tuple[int | None, int | None]:
@@ -74,7 +66,7 @@ def connect(url: str | None = None, **settings: Setting) -> "Pool":
     """
     if not isinstance(url, str | None):
         raise InvalidArgumentError(f"a pool's URL is text, not {url!r}")
-    pool = Pool((url or os.environ.get("FARSPAN_POOL", "")).strip(), _to_words(settings))
+    pool = Pool((url or os.environ.get("FARSPAN_POOL", "")).strip(), to_words(settings))
     pool._connect()
     return pool
 
@@ -322,6 +314,19 @@ class Pool(Closing):
             for fields in self._live.paths()
         ]
 
+    def join(
+        self,
+        name: str,
+        rank: int | None = None,
+        size: int | None = None,
+        *,
+        device: object = "host",
+        **settings: Setting,
+    ) -> Group:
+        """Like `farspan.join`, but the ranks meet in the pool, from any connection of this tenant.
+        Settings that are not given are this connection's."""
+        return join_in(self._live, name, rank, size, "", device, settings)
+
     def register_buffer(self, buffer: Buffer) -> Registration:
         """Lets NICs fill and read `buffer` themselves, so that RDMA transfers within it need no
         copy. It takes milliseconds, so do it once for memory that is used often. Where it cannot be
@@ -359,7 +364,7 @@ def serve(memory: Size, **settings: Setting) -> "Node":
 
     `settings` are the flags of `farspan serve`, as in `listen="127.0.0.1:0", join=url`.
     """
-    return Node(_native.serve(_to_words({"memory": to_size(memory, "memory"), **settings})))
+    return Node(_native.serve(to_words({"memory": to_size(memory, "memory"), **settings})))
 
 
 class Node(Closing):

@@ -18,6 +18,7 @@ using Seconds = std::optional<double>;
 using RegionClass = nb::class_<Held<Region>>;
 
 void bind_file(nb::module_& module);
+void bind_groups(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_tenants(nb::class_<Held<Pool>>& pool);

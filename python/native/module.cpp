@@ -66,6 +66,7 @@ NB_MODULE(_native, module) {
   python::bind_region(module);
   python::bind_stores(module);
   python::bind_pool(module);
+  python::bind_groups(module);
   python::bind_mappings(module);
   python::bind_machine(module);
   python::bind_file(module);

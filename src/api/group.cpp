@@ -55,7 +55,8 @@ Range Group::share(std::uint64_t count, unsigned rank) const {
 }
 
 Call Group::start(const collective::Request& request, const CallOptions& options) {
-  return {state_, usable(state_).start(request, options)};
+  std::shared_ptr<collective::Call> call = usable(state_).start(request, options);
+  return call ? Call(state_, std::move(call)) : Call();
 }
 
 Call Group::all_reduce(ConstBuffer input, Buffer output, Scalar type, Reduction reduction,
@@ -63,8 +64,8 @@ Call Group::all_reduce(ConstBuffer input, Buffer output, Scalar type, Reduction 
   return start({Collective::all_reduce, input, output, type, reduction}, options);
 }
 
-Call Group::reduce(ConstBuffer input, Buffer output, Scalar type, Reduction reduction, unsigned root,
-                   const CallOptions& options) {
+Call Group::reduce(ConstBuffer input, Buffer output, Scalar type, Reduction reduction,
+                   unsigned root, const CallOptions& options) {
   return start({Collective::reduce, input, output, type, reduction, root}, options);
 }
 
@@ -88,8 +89,9 @@ Call Group::all_to_all(ConstBuffer input, Buffer output, Scalar type, const Call
 Call Group::all_to_all(ConstBuffer input, std::span<const std::uint64_t> send_counts, Buffer output,
                        std::span<const std::uint64_t> receive_counts, Scalar type,
                        const CallOptions& options) {
-  return start({Collective::all_to_all, input, output, type, {}, 0, true, send_counts, receive_counts},
-               options);
+  return start(
+      {Collective::all_to_all, input, output, type, {}, 0, true, send_counts, receive_counts},
+      options);
 }
 
 Call Group::gather(ConstBuffer input, Buffer output, Scalar type, unsigned root,
@@ -122,7 +124,9 @@ std::vector<Path> Group::paths() const { return usable(state_).paths(); }
 
 void Group::close() { usable(state_).close(); }
 
-Group join(const GroupOptions& options) { return Group(collective::Group::join({options}, nullptr)); }
+Group join(const GroupOptions& options) {
+  return Group(collective::Group::join({options}, nullptr));
+}
 
 std::string invite(const GroupOptions& options) {
   return with_context([] { return "cannot invite to a group"; },

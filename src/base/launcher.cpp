@@ -26,10 +26,16 @@ std::optional<unsigned> launch_number(const char* variable) {
   return number;
 }
 
-std::optional<Launcher> launched_with(const char* rank, const char* size, const char* local_rank, const char* local_size,
-                                    std::initializer_list<const char*> job) {
+std::optional<Launcher> launched_with(const char* rank, const char* size, const char* local_rank,
+                                      const char* local_size,
+                                      std::initializer_list<const char*> job) {
   if (launch_text(rank).empty() || launch_text(size).empty()) return std::nullopt;
-  Launcher launch{*launch_number(rank), *launch_number(size), launch_number(local_rank).value_or(0), {}, false, launch_text("MASTER_ADDR")};
+  Launcher launch{*launch_number(rank),
+                  *launch_number(size),
+                  launch_number(local_rank).value_or(0),
+                  {},
+                  false,
+                  launch_text("MASTER_ADDR")};
   launch.is_on_one_machine = launch.size == 1 || launch_number(local_size) == launch.size;
   for (const char* variable : job) launch.job += launch_text(variable) + '\n';
   return launch;
@@ -53,11 +59,13 @@ std::optional<Launcher> find_launcher() {
                                   {"MASTER_PORT", "TORCHELASTIC_RUN_ID"}))
     return launch;
   if (auto launch = launched_with("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-                                  "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", {"PMIX_NAMESPACE"}))
+                                  "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
+                                  {"PMIX_NAMESPACE"}))
     return launch;
   if (launch_text("MPI_LOCALNRANKS").empty()) return launched_by_srun();
   // MPICH and Intel MPI name no job, but start a machine's ranks from one process.
-  auto launch = launched_with("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", {"MASTER_PORT"});
+  auto launch =
+      launched_with("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", {"MASTER_PORT"});
   if (launch && launch->is_on_one_machine) launch->job += std::to_string(getppid());
   return launch;
 }

@@ -263,9 +263,9 @@ constexpr std::array kGroupTable{
     row<G, &G::host, parse_text>(
         "group-host", "HOST", "",
         "How other machines reach this rank; by default its address on the route to rank 0"),
-    row<G, &G::place, parse_text>(
-        "group-place", "NAME[/NAME...]", "",
-        "Where this rank is, from the outside in; by default its host, NUMA node and NVLink domain"),
+    row<G, &G::place, parse_text>("group-place", "NAME[/NAME...]", "",
+                                  "Where this rank is, from the outside in; by default its host, "
+                                  "NUMA node and NVLink domain"),
     row<G, &G::transport, parse_transport>(
         "transport", "auto|shm|tcp|rdma", "auto",
         "How data moves; auto takes shared memory on this machine, then RDMA, then TCP"),
@@ -279,7 +279,8 @@ constexpr std::array kGroupTable{
     row<G, &G::rdma_service_level, parse_count>("rdma-service-level", "N", "0",
                                                 "The service level of RDMA packets"),
     row<G, &G::topology, parse_text>(
-        "topology", "FILE", "", "Which GPUs share an NVLink domain; by default this machine is asked"),
+        "topology", "FILE", "",
+        "Which GPUs share an NVLink domain; by default this machine is asked"),
     row<G, &G::token_file, parse_text>("token-file", "FILE", "",
                                        "A token that all ranks must have, outside a pool"),
     row<G, &G::secret_file, parse_text>("secret-file", "FILE", "", "A secret, in place of that"),

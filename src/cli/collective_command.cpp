@@ -24,7 +24,8 @@ std::vector<Enum> parse_nccl_names(std::string_view text, Enum first, Enum last,
     names.append(names.empty() ? "" : ", ").append(nccl_name(each));
   }
   if (may_be_all && text == "all") return all;
-  fail(ErrorCode::invalid_argument, "{} is none of {}{}", quote(text), names, may_be_all ? ", all" : "");
+  fail(ErrorCode::invalid_argument, "{} is none of {}{}", quote(text), names,
+       may_be_all ? ", all" : "");
 }
 
 struct BenchCollective {
@@ -54,7 +55,8 @@ struct BenchCollective {
     const unsigned own = gpus * threads;
     settings.size = own * (launch ? launch->size : 1);
     if (options.root >= settings.size)
-      fail(ErrorCode::invalid_argument, "-r: there is no rank {} in a group of {}", *options.root, *settings.size);
+      fail(ErrorCode::invalid_argument, "-r: there is no rank {} in a group of {}", *options.root,
+           *settings.size);
     if (options.collective == Collective::send && settings.size == 1U)
       fail(ErrorCode::invalid_argument, "sendrecv takes two ranks or more; give -g 2");
     if (!launch) settings.name = fmt::format("bench-{:x}", random_id());
@@ -62,7 +64,8 @@ struct BenchCollective {
     for (unsigned index = 0; index < own; ++index) {
       GroupOptions each = settings;
       each.rank = own * (launch ? launch->rank : 0) + index;
-      if (is_on_gpu) each.device = fmt::format("cuda:{}", own * (launch ? launch->local_rank : 0) + index);
+      if (is_on_gpu)
+        each.device = fmt::format("cuda:{}", own * (launch ? launch->local_rank : 0) + index);
       // A GPU that is missing is told of now, before others wait for its rank.
       (void)describe_rank(*each.rank, each.device);
       joiners.push_back(std::move(each));
@@ -82,12 +85,15 @@ struct BenchCollective {
     };
     require(least <= most, "-b must not be above -e");
     require(factor > 1 || step > 0, "give -f above 1, or -i above 0");
-    require(gpus <= 1024 && threads >= 1 && threads <= 1024 / gpus, "-t times -g must be from 1 to 1024");
-    require(options.iterations >= 1 && batch >= 1 && cycles >= 1, "-n, -m and -N must be at least 1");
+    require(gpus <= 1024 && threads >= 1 && threads <= 1024 / gpus,
+            "-t times -g must be from 1 to 1024");
+    require(options.iterations >= 1 && batch >= 1 && cycles >= 1,
+            "-n, -m and -N must be at least 1");
     require(timing <= 3, "-a must be from 0 to 3");
     for (std::uint64_t size = least; size <= most;) {
       options.sizes.push_back(size);
-      require(options.sizes.size() <= 100'000, "that is over 100,000 sizes; give -f, or a larger -i");
+      require(options.sizes.size() <= 100'000,
+              "that is over 100,000 sizes; give -f, or a larger -i");
       const bool overflows = factor > 1 ? __builtin_mul_overflow(size, factor, &size)
                                         : __builtin_add_overflow(size, step, &size);
       if (overflows) break;
@@ -102,7 +108,8 @@ struct BenchCollective {
     Group group = join(own);
     const bool prints = group.rank() == 0 && !json;
     std::vector<RankLine> lines(group.size());
-    group.all_gather(std::array{describe_rank(group.rank(), own.device)}, lines, Scalar::uint8).wait();
+    group.all_gather(std::array{describe_rank(group.rank(), own.device)}, lines, Scalar::uint8)
+        .wait();
     if (prints) print(settings_lines() + table_heading(lines));
     std::vector<bench_collective::Row> rows;
     for (std::uint64_t cycle = 0; cycle < cycles; ++cycle) {
@@ -128,7 +135,8 @@ struct BenchCollective {
   static void explain(const Choice& choice) {
     note(choice.reason);
     for (const Choice::Estimate& each : choice.estimates)
-      note(fmt::format("  {}, {:.1f} us: {}", to_string(each.algorithm), each.microseconds, each.basis));
+      note(fmt::format("  {}, {:.1f} us: {}", to_string(each.algorithm), each.microseconds,
+                       each.basis));
   }
 
   void report(const Group& group, const std::vector<bench_collective::Row>& rows) const {
@@ -143,7 +151,8 @@ struct BenchCollective {
       fail_errno("write " + quote(file));
     if (settings.transport != Transport::automatic) return;
     std::map<std::string, unsigned> counts;
-    for (const Path& path : paths) ++counts[fmt::format("{}, since {}", to_string(path.transport), path.reason)];
+    for (const Path& path : paths)
+      ++counts[fmt::format("{}, since {}", to_string(path.transport), path.reason)];
     for (const auto& [text, count] : counts)
       note(fmt::format("rank 0 reached {} other{} by {}", count, count == 1 ? "" : "s", text));
   }
@@ -158,24 +167,31 @@ void add_collective_command(Command& parent) {
   command.details =
       "Start it with torchrun --no-python, mpirun or srun, or by itself. Each process has -t times "
       "-g ranks. `farspan doctor` reads its table. The exit status is 1 if a result was wrong.";
-  command.examples = {"farspan bench collective -b 8 -e 64M -f 2",
-                      "mpirun -n 8 farspan bench collective all_gather -b 1M -e 1G -f 4 -d bfloat16",
-                      "srun -N 2 --ntasks-per-node 8 farspan bench collective --device cuda"};
+  command.examples = {
+      "farspan bench collective -b 8 -e 64M -f 2",
+      "mpirun -n 8 farspan bench collective all_gather -b 1M -e 1G -f 4 -d bfloat16",
+      "srun -N 2 --ntasks-per-node 8 farspan bench collective --device cuda"};
   const auto add = [&](const char* name, const char* placeholder, const char* fallback,
                        const char* help, Assign assign) {
-    command.add({.name = name, .placeholder = placeholder, .help = help, .fallback = fallback,
+    command.add({.name = name,
+                 .placeholder = placeholder,
+                 .help = help,
+                 .fallback = fallback,
                  .assign = std::move(assign)});
   };
   add("COLLECTIVE", "", "all_reduce",
-      "all_reduce, reduce, broadcast, all_gather, reduce_scatter, alltoall, gather, scatter or sendrecv",
+      "all_reduce, reduce, broadcast, all_gather, reduce_scatter, alltoall, gather, scatter or "
+      "sendrecv",
       [&options](std::string_view text) {
         if (text.ends_with("_perf")) text.remove_suffix(5);
-        options.collective = parse_nccl_names(text, Collective::all_reduce, Collective::send, false)[0];
+        options.collective =
+            parse_nccl_names(text, Collective::all_reduce, Collective::send, false)[0];
       });
   add("-b,--minbytes", "SIZE", "32M", "The first size", size_into(bench->least));
   add("-e,--maxbytes", "SIZE", "32M", "The last size", size_into(bench->most));
   add("-i,--stepbytes", "SIZE", "1M", "What each size adds", size_into(bench->step));
-  add("-f,--stepfactor", "N", "", "What each size multiplies by, instead", count_into(bench->factor));
+  add("-f,--stepfactor", "N", "", "What each size multiplies by, instead",
+      count_into(bench->factor));
   add("-g,--ngpus", "N", "", "Ranks for each thread; by default 1 under a launcher, and else 2",
       count_into(bench->gpus));
   add("-t,--nthreads", "N", "1", "Threads; every rank gets one anyway", count_into(bench->threads));
@@ -199,14 +215,20 @@ void add_collective_command(Command& parent) {
   });
   add("-a,--average", "0|1|2|3", "1", "Report rank 0's time, the mean, the least or the most",
       count_into(bench->timing));
-  add("-z,--blocking", "0|1", "0", "Wait for each call before the next", count_into(bench->blocking));
-  add("-p,--parallel_init", "0|1", "", "Either way, ranks start in parallel", count_into(bench->parallel));
+  add("-z,--blocking", "0|1", "0", "Wait for each call before the next",
+      count_into(bench->blocking));
+  add("-p,--parallel_init", "0|1", "", "Either way, ranks start in parallel",
+      count_into(bench->parallel));
   add("-T,--timeout", "TIME", "", "The same as --group-timeout",
-      [&settings = bench->settings](std::string_view text) { settings.timeout = parse_duration(text); });
+      [&settings = bench->settings](std::string_view text) {
+        settings.timeout = parse_duration(text);
+      });
   add("-G,--cudagraph", "0", "", "Graphs are not supported", [](std::string_view text) {
-    if (text != "0") fail(ErrorCode::invalid_argument, "a graph's replay would skip the ranks' agreement");
+    if (text != "0")
+      fail(ErrorCode::invalid_argument, "a graph's replay would skip the ranks' agreement");
   });
-  add("-J,--output_file", "FILE", "", "Also write what --json prints there", text_into(bench->file));
+  add("-J,--output_file", "FILE", "", "Also write what --json prints there",
+      text_into(bench->file));
   add("--device", "host|cuda", "host", "Where the buffers are; with cuda each rank takes a GPU",
       [&is_on_gpu = bench->is_on_gpu](std::string_view text) {
         if (text != "host" && text != "cuda")

@@ -45,7 +45,8 @@ RankLine describe_rank(unsigned rank, Device device) {
 std::string table_heading(std::span<const RankLine> ranks) {
   std::string text = "#\n# Using devices\n";
   for (const RankLine& line : ranks) text += fmt::format("{}\n", line.text.data());
-  constexpr auto kColumns = "#{:>11}{:>14}{:>10}{:>8}{:>8}{:>9}{:>8}{:>8}{:>7}{:>9}{:>8}{:>8}{:>7}\n";
+  constexpr auto kColumns =
+      "#{:>11}{:>14}{:>10}{:>8}{:>8}{:>9}{:>8}{:>8}{:>7}{:>9}{:>8}{:>8}{:>7}\n";
   return text + fmt::format("#\n#{:>74}{:>31}\n", "out-of-place", "in-place") +
          fmt::format(kColumns, "size", "count", "type", "redop", "root", "time", "algbw", "busbw",
                      "#wrong", "time", "algbw", "busbw", "#wrong") +
@@ -54,9 +55,10 @@ std::string table_heading(std::span<const RankLine> ranks) {
 }
 
 std::string table_row(const Row& row) {
-  std::string text = fmt::format("{:12}{:14}{:>10}{:>8}{:8}", row.bytes, row.count,
-                                 nccl_name(row.type), row.reduction ? nccl_name(*row.reduction) : "none",
-                                 row.root ? static_cast<int>(*row.root) : -1);
+  std::string text =
+      fmt::format("{:12}{:14}{:>10}{:>8}{:8}", row.bytes, row.count, nccl_name(row.type),
+                  row.reduction ? nccl_name(*row.reduction) : "none",
+                  row.root ? static_cast<int>(*row.root) : -1);
   for (const Figures& figures : {row.out_of_place, row.in_place}) {
     const int decimals = figures.microseconds >= 10'000 ? 0 : figures.microseconds >= 100 ? 1 : 2;
     text += fmt::format(" {:8.{}f} {:7.2f} {:7.2f} {:>6}", figures.microseconds, decimals,
@@ -68,7 +70,8 @@ std::string table_row(const Row& row) {
 
 std::uint64_t count_wrong(std::span<const Row> rows) {
   std::uint64_t wrong = 0;
-  for (const Row& row : rows) wrong += row.out_of_place.wrong.value_or(0) + row.in_place.wrong.value_or(0);
+  for (const Row& row : rows)
+    wrong += row.out_of_place.wrong.value_or(0) + row.in_place.wrong.value_or(0);
   return wrong;
 }
 

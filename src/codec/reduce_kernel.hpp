@@ -71,8 +71,8 @@ struct Float16 {
     const Words size = (half & 0x7FFFU) << 13U;
     // The product moves the exponent, and makes a subnormal number normal.
     const auto finite = bits_as<Words>(bits_as<Floats>(size) * 0x1p112F);
-    return bits_as<Floats>((size >= 0x1FU << 23U ? size | 0x7F800000U : finite) |
-                           (half & 0x8000U) << 16U);
+    return bits_as<Floats>((size >= 0x1FU << 23U ? size | 0x7F800000U : finite) | (half & 0x8000U)
+                                                                                      << 16U);
   }
   static Stored narrow(Floats wide) {
     const auto bits = bits_as<Words>(wide);
@@ -91,7 +91,8 @@ template <class Number>
 Vector<Number> with_one_nan(Vector<Number> values) {
   if constexpr (std::is_floating_point_v<Number>) {
     constexpr Number kNan = std::numeric_limits<Number>::quiet_NaN();
-    return values == values ? values : Vector<Number>{} + kNan;  // NOLINT(misc-redundant-expression)
+    return values == values ? values
+                            : Vector<Number>{} + kNan;  // NOLINT(misc-redundant-expression)
   }
   return values;
 }
@@ -131,7 +132,7 @@ void for_each_vector(std::byte* result, const std::byte* a, const std::byte* b, 
   std::size_t at = 0;
 #pragma GCC unroll 2
   for (; at + sizeof(Stored) <= bytes; at += sizeof(Stored)) one(at, sizeof(Stored));
-  if (at != bytes) one(at, bytes % sizeof(Stored));
+  for (; at < bytes; at += sizeof(Stored{}[0])) one(at, sizeof(Stored{}[0]));
 }
 
 template <class Format, Reduction kReduction>

@@ -20,18 +20,6 @@ std::uint64_t xxh3_plain(const void* data, std::size_t size, std::uint64_t seed)
   return XXH3_64bits_withSeed(data, size, seed);
 }
 
-std::uint64_t xxh3(const void* data, std::size_t size, std::uint64_t seed) {
-  static const auto fastest = [] {
-#ifdef __x86_64__
-    __builtin_cpu_init();
-    if (__builtin_cpu_supports("avx512f")) return xxh3_avx512;
-    if (__builtin_cpu_supports("avx2")) return xxh3_avx2;
-#endif
-    return xxh3_plain;
-  }();
-  return fastest(data, size, seed);
-}
-
 EntryName name_of(std::uint64_t lead, const void* rest, std::size_t size) {
   SHA256_CTX state;
   SHA256_Init(&state);
@@ -43,6 +31,18 @@ EntryName name_of(std::uint64_t lead, const void* rest, std::size_t size) {
 }
 
 }  // namespace
+
+std::uint64_t xxh3(const void* data, std::size_t size, std::uint64_t seed) {
+  static const auto fastest = [] {
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx512f")) return xxh3_avx512;
+    if (__builtin_cpu_supports("avx2")) return xxh3_avx2;
+#endif
+    return xxh3_plain;
+  }();
+  return fastest(data, size, seed);
+}
 
 EntryName name_entry(std::uint64_t store, std::string_view key) {
   return name_of(store, key.data(), key.size());

@@ -7,6 +7,9 @@
 
 namespace farspan::codec {
 
+/// By the fastest of those below that this processor runs.
+std::uint64_t xxh3(const void* data, std::size_t size, std::uint64_t seed);
+
 std::uint64_t xxh3_avx2(const void* data, std::size_t size, std::uint64_t seed);
 std::uint64_t xxh3_avx512(const void* data, std::size_t size, std::uint64_t seed);
 

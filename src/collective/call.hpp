@@ -8,9 +8,9 @@ namespace farspan::collective {
 /// One call of a group, from its start to its end.
 class Call final : public client::Completion {
  public:
-  Call(const Request& request, unsigned rank, unsigned size, const CallOptions& options)
+  Call(Order own_order, const CallOptions& options)
       : Completion(nullptr, 0),
-        order(request, rank, size),
+        order(std::move(own_order)),
         deadline(options.deadline.time()),
         is_in_background(options.background) {}
 

@@ -159,6 +159,9 @@ double CostModel::estimate(const Profile& profile, std::uint64_t bytes) const {
 }
 
 Algorithm CostModel::choose(Collective collective, std::uint64_t bytes) const {
+  const std::uint64_t key = std::min(bytes, 1024_TiB) << 4U | static_cast<unsigned>(collective);
+  const std::uint64_t latest = latest_.load(std::memory_order_relaxed);
+  if (latest >> 4U == key) return static_cast<Algorithm>(latest & 0xFU);
   const std::span<const Algorithm> algorithms = algorithms_of(collective);
   if (algorithms.size() == 1) return algorithms[0];
   Algorithm best{};
@@ -169,6 +172,7 @@ Algorithm CostModel::choose(Collective collective, std::uint64_t bytes) const {
     best = profile.algorithm;
     least = time;
   }
+  latest_.store(key << 4U | static_cast<unsigned>(best), std::memory_order_relaxed);
   return best;
 }
 
@@ -191,8 +195,9 @@ Choice CostModel::explain(Collective collective, std::uint64_t bytes) const {
   std::stable_sort(choice.estimates.begin(), choice.estimates.end(),
                    [](const auto& a, const auto& b) { return a.microseconds < b.microseconds; });
   const Choice::Estimate& best = choice.estimates[0];
-  const auto second = std::find_if(choice.estimates.begin(), choice.estimates.end(),
-                                   [&](auto& other) { return other.microseconds > best.microseconds; });
+  const auto second =
+      std::find_if(choice.estimates.begin(), choice.estimates.end(),
+                   [&](auto& other) { return other.microseconds > best.microseconds; });
   choice.reason = fmt::format("{} of {} among {} ranks takes {}", to_string(collective),
                               format_size(bytes), seating_.size(), to_string(best.algorithm));
   if (choice.estimates.size() == 1) {
@@ -200,9 +205,9 @@ Choice CostModel::explain(Collective collective, std::uint64_t bytes) const {
   } else if (second == choice.estimates.end()) {
     choice.reason += ", since all would take equally long.";
   } else {
-    choice.reason += fmt::format(", for which the model expects {:.1f} us against {:.1f} us for {}.",
-                                 best.microseconds, second->microseconds,
-                                 to_string(second->algorithm));
+    choice.reason +=
+        fmt::format(", for which the model expects {:.1f} us against {:.1f} us for {}.",
+                    best.microseconds, second->microseconds, to_string(second->algorithm));
   }
   return choice;
 }

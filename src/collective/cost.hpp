@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <mutex>
 
 #include "collective/seating.hpp"
@@ -48,6 +49,8 @@ class CostModel {
 
   const Seating& seating_;
   mutable std::array<Profiles, static_cast<std::size_t>(Collective::barrier) + 1> profiles_;
+  /// The latest choice, which is most likely the next too: bytes, collective and algorithm.
+  mutable std::atomic<std::uint64_t> latest_{0};
 };
 
 }  // namespace farspan::collective

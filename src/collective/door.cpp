@@ -36,7 +36,8 @@ Doorway::Doorway(const std::string& host, Duration limit) : number(random_id()) 
   const transport::HostPort name = transport::HostPort::parse(host, 0);
   const transport::SocketAddress own = transport::resolve(name, limit).front();
   if (own.is_wildcard() || name.port != 0)
-    fail(ErrorCode::invalid_argument, "group-host is one address with no port, not {}", quote(host));
+    fail(ErrorCode::invalid_argument, "group-host is one address with no port, not {}",
+         quote(host));
   if (!(sockets[1] = transport::try_to_listen(own))) {
     fail(ErrorCode::invalid_argument,
          "cannot listen on {}: {}; set group-host to an address of this machine", quote(host),

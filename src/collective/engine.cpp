@@ -20,6 +20,8 @@ constexpr Duration kOrphanWait = 2s;
 constexpr Duration kGpuPoll = 250us;
 /// Looks at shared memory before the loop's other work gets its turn.
 constexpr unsigned kShmLooks = 64;
+/// No slice is smaller.
+constexpr std::size_t kMostDashBytes = 16_KiB;
 constexpr std::size_t kMostCachedSteps = 200'000;
 
 void relax_core() {
@@ -60,6 +62,20 @@ Engine::Track& Engine::track_for(const Call& call) {
   return pairs_.try_emplace({signature.root, sends}, *this, lane).first->second;
 }
 
+bool Engine::dash(Order& order) {
+  if (!is_all_shm_ || order.bytes > kMostDashBytes || order.call.has_counts ||
+      order.call.is_on_gpu || is_pairwise(order.call.collective) || !collectives_.calls.empty() ||
+      ending_)
+    return false;
+  order.call.number = collectives_.latest.number + 1;
+  const Program& program = load(collectives_, order);
+  const std::size_t steps_taken = collectives_.runner.dash(order);
+  const bool is_done = steps_taken == program.schedule.steps.size();
+  if (is_done) collectives_.latest = order.call;
+  collectives_.steps_taken = is_done ? 0 : steps_taken;
+  return is_done;
+}
+
 void Engine::start(std::shared_ptr<Call> call) {
   if (ending_) return call->finish(&*ending_);
   Track& track = track_for(*call);
@@ -76,12 +92,11 @@ void Engine::start(std::shared_ptr<Call> call) {
   advance_all();
 }
 
-void Engine::launch(Track& track, Call& call) {
-  Order& order = call.order;
+const Program& Engine::load(Track& track, Order& order) {
   Shape shape = order.shape();
   // For a GPU the ranks only agree here, and most calls need no more than a barrier for that.
-  const bool is_dry = order.call.is_on_gpu;
-  if (is_dry && !shape.has_counts && !is_pairwise(shape.collective)) shape = {Collective::barrier};
+  if (order.call.is_on_gpu && !shape.has_counts && !is_pairwise(shape.collective))
+    shape = {Collective::barrier};
   if (shape != track.recent.first) {
     if (cached_steps_ > kMostCachedSteps) {
       programs_.clear();
@@ -93,11 +108,11 @@ void Engine::launch(Track& track, Call& call) {
       cached_steps_ += known->schedule.steps.size();
     }
     track.recent = {shape, known};
+    track.runner.load(*known);
   }
   const Program& program = *track.recent.second;
   order.cut_into(program.schedule.parts);
-  track.runner.start(program, order, is_dry);
-  track.is_running = true;
+  return program;
 }
 
 bool Engine::advance(Track& track) {
@@ -106,7 +121,12 @@ bool Engine::advance(Track& track) {
   if (call.has_finished) {
     if (!call.has_finished()) return false;
   } else {
-    if (!track.is_running) launch(track, call);
+    if (!track.is_running) {
+      load(track, call.order);
+      track.runner.start(call.order, call.order.call.is_on_gpu,
+                         std::exchange(track.steps_taken, 0));
+      track.is_running = true;
+    }
     has_moved = track.runner.advance();
     if (track.runner.trouble() && !track.troubled_at) {
       track.troubled_at = Clock::now();
@@ -211,11 +231,12 @@ void Engine::watch_over(Track& track, Clock::time_point now) {
     if (is_alone && needs_first && trouble.code == ErrorCode::unavailable)
       return give_up({trouble.code, liaison_.absence()});
     const std::string report = is_alone ? liaison_.absence() : liaison_.report(call);
-    return give_up({trouble.code,
-                    describe_trouble(rank_, trouble) + (report.empty() ? "" : "; ") + report});
+    return give_up(
+        {trouble.code, describe_trouble(rank_, trouble) + (report.empty() ? "" : "; ") + report});
   }
   if (is_alone && !is_pairwise(call.collective) && &track != &on_gpu_ &&
-      (call.number > liaison_.last_collective() || (liaison_.has_referee_died() && still >= kOrphanWait)))
+      (call.number > liaison_.last_collective() ||
+       (liaison_.has_referee_died() && still >= kOrphanWait)))
     return give_up({ErrorCode::unavailable, liaison_.absence()});
   if (now >= track.expires_at) {
     return give_up(make_error(ErrorCode::timed_out, "the time for rank {}'s {} has run out: {}",

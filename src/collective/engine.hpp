@@ -13,9 +13,13 @@ namespace farspan::collective {
 class Engine final : transport::Loop::Poller {
  public:
   /// `on_break` is called once the group is broken, before any call fails.
-  Engine(const Switchboard::Surroundings& surroundings, Liaison& liaison, std::function<void()> on_break);
+  Engine(const Switchboard::Surroundings& surroundings, Liaison& liaison,
+         std::function<void()> on_break);
   ~Engine();
 
+  /// Tries to finish a small collective on the spot, and returns whether it has. If not, `start`
+  /// must follow within the same turn.
+  bool dash(Order& order);
   void start(std::shared_ptr<Call> call);
   /// Breaks the group here, or on every rank.
   void break_down(const Error& verdict);
@@ -42,6 +46,8 @@ class Engine final : transport::Loop::Poller {
     Signature latest;
     Runner runner;
     bool is_running = false;
+    /// By `dash`, of the call that comes next.
+    std::size_t steps_taken = 0;
     /// That of the latest call, which is most likely the next one's too.
     std::pair<Shape, std::shared_ptr<const Program>> recent;
 
@@ -57,7 +63,7 @@ class Engine final : transport::Loop::Poller {
   void prepare_to_sleep() override;
 
   Track& track_for(const Call& call);
-  void launch(Track& track, Call& call);
+  const Program& load(Track& track, Order& order);
   bool advance_all();
   bool advance(Track& track);
   void wake();

@@ -9,14 +9,14 @@
 namespace farspan::collective {
 namespace {
 
-bool is_first_thread() {
-  // A forked child's only thread may have been another in its parent.
-  thread_local struct {
-    Birthplace birthplace;
-    bool is_first = gettid() == getpid();
-  } known;
-  if (!known.birthplace.is_here()) known = {};
-  return known.is_first;
+void check_algorithm(const Signature& call, Algorithm wanted) {
+  if (call.is_on_gpu)
+    fail(ErrorCode::unsupported, "on a GPU, NCCL chooses the algorithm; see its NCCL_ALGO");
+  const std::span<const Algorithm> all = algorithms_of(call.collective);
+  if (std::find(all.begin(), all.end(), wanted) != all.end()) return;
+  std::string names = "auto";
+  for (const Algorithm algorithm : all) names.append(", ").append(to_string(algorithm));
+  fail(ErrorCode::unsupported, "it has no algorithm {}; use one of {}", to_string(wanted), names);
 }
 
 }  // namespace
@@ -48,42 +48,46 @@ std::vector<Path> Group::paths() {
   return on_loop([this] { return engine_->paths(); });
 }
 
-std::shared_ptr<Call> Group::prepare(const Request& request, const CallOptions& options) {
-  auto call = with_context([&] { return fmt::format("cannot {}", to_string(request.collective)); },
-                           [&] { return std::make_shared<Call>(request, rank(), size(), options); });
-  Signature& signature = call->order.call;
-  signature.tag = options.tag;
-  signature.is_on_gpu = !options.device.is_host();
-  if (options.algorithm == Algorithm::automatic) {
-    if (!signature.is_on_gpu)
-      signature.algorithm = costs_->choose(request.collective, call->order.bytes);
-    return call;
+bool Group::is_first_thread() {
+  if (first_thread_.load(std::memory_order_relaxed) == pthread_self()) return true;
+  if (has_other_callers_.load(std::memory_order_relaxed) || gettid() != getpid()) return false;
+  first_thread_ = pthread_self();
+  return true;
+}
+
+Order Group::prepare(const Request& request, const CallOptions& options) const {
+  Order order(request, rank(), size());
+  Signature& call = order.call;
+  call.tag = options.tag;
+  call.is_on_gpu = !options.device.is_host() && call.collective != Collective::barrier;
+  if (options.algorithm != Algorithm::automatic) {
+    check_algorithm(call, options.algorithm);
+    call.algorithm = options.algorithm;
+  } else if (!call.is_on_gpu) {
+    call.algorithm = costs_->choose(call.collective, order.bytes);
   }
-  if (signature.is_on_gpu)
-    fail(ErrorCode::unsupported, "on a GPU, NCCL chooses the algorithm; see its NCCL_ALGO");
-  std::string names;
-  for (const Algorithm algorithm : algorithms_of(request.collective)) {
-    if (algorithm == options.algorithm) signature.algorithm = algorithm;
-    names.append(", ").append(to_string(algorithm));
-  }
-  if (signature.algorithm == options.algorithm) return call;
-  fail(ErrorCode::unsupported, "{} has no algorithm {}; use one of auto{}",
-       to_string(request.collective), to_string(options.algorithm), names);
+  return order;
 }
 
 std::shared_ptr<Call> Group::start(const Request& request, const CallOptions& options) {
   if (!is_first_thread()) has_other_callers_.store(true, std::memory_order_relaxed);
-  if (!options.device.is_host() && request.collective != Collective::barrier)
-    return start_on_gpu(request, options);
-  std::shared_ptr<Call> call = options.device.is_host()
-                                   ? prepare(request, options)
-                                   : prepare(request, {.deadline = options.deadline, .tag = options.tag});
-  submit(call);
+  Order order =
+      with_context([&] { return fmt::format("cannot {}", to_string(request.collective)); },
+                   [&] { return prepare(request, options); });
+  if (order.call.is_on_gpu) return start_on_gpu(std::move(order), options);
+  std::shared_ptr<Call> call;
+  const auto begin = [&] {
+    if (engine_->dash(order)) return;
+    engine_->start(call = std::make_shared<Call>(std::move(order), options));
+  };
+  if (options.background || posted_ != 0 || !loop_.try_run(begin))
+    submit(call = std::make_shared<Call>(std::move(order), options));
   return call;
 }
 
 void Group::submit(const std::shared_ptr<Call>& call) {
-  if (!call->is_in_background && posted_ == 0 && loop_.try_run([&] { engine_->start(call); })) return;
+  if (!call->is_in_background && posted_ == 0 && loop_.try_run([&] { engine_->start(call); }))
+    return;
   ++posted_;
   loop_.post([this, call] {
     engine_->start(call);
@@ -109,25 +113,23 @@ void Group::cancel(Call& call) {
   });
 }
 
-void Group::run(const std::shared_ptr<Call>& call) {
+Order Group::run(Order order, Deadline deadline) {
+  const auto call = std::make_shared<Call>(std::move(order), CallOptions{.deadline = deadline});
   submit(call);
   wait(*call, Clock::time_point::max(), true);
   call->check();
+  return call->order;
 }
 
-std::shared_ptr<Call> Group::start_on_gpu(const Request& request, const CallOptions& options) {
-  CallOptions here = options;
-  here.background = false;
-  const std::shared_ptr<Call> agreement = prepare(request, here);
+std::shared_ptr<Call> Group::start_on_gpu(Order order, const CallOptions& options) {
   const std::lock_guard turn(gpu_turn_);
-  with_context([&] { return fmt::format("cannot {}", to_string(request.collective)); },
-               [&] { nccl_.check(agreement->order, options, rank(), size()); });
-  run(agreement);
+  with_context([&] { return fmt::format("cannot {}", to_string(order.call.collective)); },
+               [&] { nccl_.check(order, options, rank(), size()); });
+  auto call = std::make_shared<Call>(run(std::move(order), options.deadline), options);
   if (!nccl_.has_started()) start_nccl(options.device, options.deadline);
-  std::shared_ptr<Call> call = prepare(request, options);
-  call->order.call = agreement->order.call;
   try {
-    call->has_finished = nccl_.enqueue(call->order, rank(), size(), options.queue, limit_of(options.deadline));
+    call->has_finished =
+        nccl_.enqueue(call->order, rank(), size(), options.queue, limit_of(options.deadline));
   } catch (const Error&) {
     fail_everywhere();
   }
@@ -142,7 +144,7 @@ Clock::time_point Group::limit_of(Deadline deadline) const {
 void Group::start_nccl(Device device, Deadline deadline) {
   try {
     nccl::UniqueId id = rank() == 0 ? NcclCalls::make_id() : nccl::UniqueId{};
-    run(prepare({Collective::broadcast, id, id, Scalar::uint8}, {.deadline = deadline}));
+    run(prepare({Collective::broadcast, id, id, Scalar::uint8}, {}), deadline);
     nccl_.start(device, id, rank(), size(), limit_of(deadline));
   } catch (const Error&) {
     fail_everywhere();

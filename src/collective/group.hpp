@@ -26,6 +26,7 @@ class Group final : Liaison::Rank {
   [[nodiscard]] const CostModel& costs() const { return *costs_; }
   [[nodiscard]] std::vector<Path> paths();
 
+  /// Null if it has succeeded already.
   std::shared_ptr<Call> start(const Request& request, const CallOptions& options);
   /// Whether it was done by `limit`.
   bool wait(Call& call, Clock::time_point limit, bool insists);
@@ -51,10 +52,12 @@ class Group final : Liaison::Rank {
   void on_gone(std::span<const std::uint32_t> ranks) override;
   [[nodiscard]] protocol::RankState state() const override;
 
-  [[nodiscard]] std::shared_ptr<Call> prepare(const Request& request, const CallOptions& options);
+  bool is_first_thread();
+  [[nodiscard]] Order prepare(const Request& request, const CallOptions& options) const;
   void submit(const std::shared_ptr<Call>& call);
-  void run(const std::shared_ptr<Call>& call);
-  std::shared_ptr<Call> start_on_gpu(const Request& request, const CallOptions& options);
+  /// Waits for it, and returns it with its number.
+  Order run(Order order, Deadline deadline);
+  std::shared_ptr<Call> start_on_gpu(Order order, const CallOptions& options);
   void start_nccl(Device device, Deadline deadline);
   [[nodiscard]] Clock::time_point limit_of(Deadline deadline) const;
   /// Breaks the group with the exception being handled, and throws what the group is broken by.
@@ -84,6 +87,8 @@ class Group final : Liaison::Rank {
 
   /// How many calls wait in the loop's inbox, which a later one must not overtake.
   std::atomic<unsigned> posted_{0};
+  /// The process's first thread, once it has been seen.
+  std::atomic<pthread_t> first_thread_{};
   /// Whether any thread but the process's first has made a call.
   std::atomic<bool> has_other_callers_{false};
   std::mutex gpu_turn_;

@@ -1,11 +1,11 @@
 // How a Group comes to be.
 
 #include "base/fail.hpp"
+#include "base/launcher.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "collective/group.hpp"
-#include "base/launcher.hpp"
 #include "topology/interfaces.hpp"
 
 namespace farspan::collective {
@@ -39,14 +39,16 @@ GroupSettings with_rank(GroupSettings settings) {
   if (!settings.rank) {
     const std::optional<Launcher> launch = find_launcher();
     if (!launch) {
-      fail(ErrorCode::invalid_argument,
-           "give the rank and the group's size, or start the program with torchrun, mpirun or srun");
+      fail(
+          ErrorCode::invalid_argument,
+          "give the rank and the group's size, or start the program with torchrun, mpirun or srun");
     }
     settings.rank = launch->rank;
     settings.size = launch->size;
   }
   if (*settings.size == 0 || *settings.size > kMostRanks)
-    fail(ErrorCode::invalid_argument, "a group has 1 to {} ranks, not {}", kMostRanks, *settings.size);
+    fail(ErrorCode::invalid_argument, "a group has 1 to {} ranks, not {}", kMostRanks,
+         *settings.size);
   if (*settings.rank >= *settings.size)
     fail(ErrorCode::invalid_argument, "there is no rank {} in a group of {}", *settings.rank,
          *settings.size);
@@ -131,11 +133,13 @@ void Group::meet() {
       const std::optional<Error> cause = try_venue(deadline);
       if (!cause) break;
       const Clock::time_point now = Clock::now();
-      if (rank() == 0 && cause->code() != ErrorCode::busy && now >= std::min(deadline, start + kLinger)) {
+      if (rank() == 0 && cause->code() != ErrorCode::busy &&
+          now >= std::min(deadline, start + kLinger)) {
         fail(ErrorCode::busy, "rank 0 cannot wait {}: {}; choose another name or group-address",
              venue_->name(), cause->what());
       }
-      const std::string text = fmt::format("rank 0 is not to be found {}: {}", venue_->name(), cause->what());
+      const std::string text =
+          fmt::format("rank 0 is not to be found {}: {}", venue_->name(), cause->what());
       if (now + pause >= deadline) fail(ErrorCode::timed_out, "{}", text);
       if (now - start >= kJoinWarning && !std::exchange(has_warned, true))
         log::warning("rank {} waits to join its group, but {}", rank(), text);
@@ -190,8 +194,9 @@ std::optional<Error> Group::try_to_join(const Ticket& ticket, std::optional<Door
     auto future = joining_.emplace().get_future();
     early_.clear();
     liaison_.reset();
-    door_.emplace(loop_, std::move(*own), protocol::Secret::from(ticket.nonce + pepper_), size(),
-                  [this](auto talk, GroupMessage& message) { on_caller(std::move(talk), message); });
+    door_.emplace(
+        loop_, std::move(*own), protocol::Secret::from(ticket.nonce + pepper_), size(),
+        [this](auto talk, GroupMessage& message) { on_caller(std::move(talk), message); });
     if (is_host) referee_.emplace(loop_, card_);
     try {
       liaison_.emplace(Talk::dial(loop_, address, door_->secret()), card_,
@@ -203,7 +208,8 @@ std::optional<Error> Group::try_to_join(const Ticket& ticket, std::optional<Door
   });
   const Clock::time_point start = Clock::now();
   bool has_warned = rank() != 0;
-  while (outcome.wait_until(std::min(deadline, Clock::now() + 100ms)) != std::future_status::ready) {
+  while (outcome.wait_until(std::min(deadline, Clock::now() + 100ms)) !=
+         std::future_status::ready) {
     on_loop([&] {
       if (!joining_) return;
       liaison_->ask({});
@@ -261,6 +267,8 @@ void Group::on_gone(std::span<const std::uint32_t> ranks) {
   if (engine_) engine_->note_gone(ranks);
 }
 
-protocol::RankState Group::state() const { return engine_ ? engine_->state() : protocol::RankState(); }
+protocol::RankState Group::state() const {
+  return engine_ ? engine_->state() : protocol::RankState();
+}
 
 }  // namespace farspan::collective

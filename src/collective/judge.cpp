@@ -31,8 +31,9 @@ class Clauses {
 };
 
 const Signature* in_sequence(const std::vector<Signature>& calls, const Signature& like) {
-  const auto found = std::find_if(calls.begin(), calls.end(),
-                                  [&](const Signature& call) { return is_same_sequence(call, like); });
+  const auto found = std::find_if(calls.begin(), calls.end(), [&](const Signature& call) {
+    return is_same_sequence(call, like);
+  });
   return found == calls.end() ? nullptr : &*found;
 }
 
@@ -43,7 +44,8 @@ bool has_made(const Witness& witness, const Signature& call) {
 
 /// The ranks that a call of `rank` cannot finish without.
 std::pair<unsigned, unsigned> partners(Witnesses witnesses, const Signature& call) {
-  if (is_pairwise(call.collective) && call.root < witnesses.size()) return {call.root, call.root + 1};
+  if (is_pairwise(call.collective) && call.root < witnesses.size())
+    return {call.root, call.root + 1};
   return {0, witnesses.size()};
 }
 
@@ -127,7 +129,8 @@ std::optional<Verdict> find_circle(Witnesses witnesses) {
       if (!is_stuck[rank]) continue;
       const Signature& call = witnesses[rank].state.blocked[0];
       auto [other, end] = partners(witnesses, call);
-      while (other < end && (!is_stuck[other] || has_made(witnesses[other], counterpart(call, rank))))
+      while (other < end &&
+             (!is_stuck[other] || has_made(witnesses[other], counterpart(call, rank))))
         ++other;
       is_stuck[rank] = other < end;
       has_changed |= other == end;
@@ -174,7 +177,8 @@ std::string explain_wait(Witnesses witnesses, unsigned rank, const Signature& ca
   }
   if (late.size() == 1) {
     const Witness& witness = witnesses[late[0]];
-    const auto& waits = witness.state.blocked.empty() ? witness.state.pending : witness.state.blocked;
+    const auto& waits =
+        witness.state.blocked.empty() ? witness.state.pending : witness.state.blocked;
     clauses.add(fmt::format("{} has not made {}{}", name_rank(late[0], witness.process),
                             is_pairwise(call.collective) ? "the matching call" : "the call",
                             waits.empty() ? "" : ", and is still in " + describe(waits[0])));
@@ -187,13 +191,15 @@ std::string explain_wait(Witnesses witnesses, unsigned rank, const Signature& ca
 std::string describe_absence(unsigned rank, const Witness& witness) {
   const std::string name = name_rank(rank, witness.process);
   if (witness.presence == Presence::here) return name + " does not answer: it is frozen or cut off";
-  if (witness.presence == Presence::died) return name + " has died, or ended without closing the group";
+  if (witness.presence == Presence::died)
+    return name + " has died, or ended without closing the group";
   return name + " has left the group";
 }
 
 std::string describe_trouble(unsigned rank, const protocol::Trouble& trouble) {
   if (trouble.code == ErrorCode::mismatch)
-    return fmt::format("rank {} finds that rank {} {}", rank, trouble.peer, printable(trouble.text));
+    return fmt::format("rank {} finds that rank {} {}", rank, trouble.peer,
+                       printable(trouble.text));
   return fmt::format("the line from rank {} to rank {} has failed: {}", rank, trouble.peer,
                      printable(trouble.text));
 }

@@ -156,11 +156,13 @@ std::function<bool()> NcclCalls::enqueue(const Order& order, unsigned rank, unsi
   const std::byte* input = order.input;
   std::shared_ptr<device::Memory> copy;
   // NCCL would receive into what it has yet to send.
-  if (order.call.collective == Collective::all_to_all && input == order.output && order.bytes != 0) {
+  if (order.call.collective == Collective::all_to_all && input == order.output &&
+      order.bytes != 0) {
     copy = backend.allocate(order.bytes);
-    cuda::check(cuda::driver().memcpy_on_device_async(cuda::address(copy->data()), cuda::address(input),
-                                                      order.bytes, static_cast<cuda::Stream>(queue)),
-                "copy the input");
+    cuda::check(
+        cuda::driver().memcpy_on_device_async(cuda::address(copy->data()), cuda::address(input),
+                                              order.bytes, static_cast<cuda::Stream>(queue)),
+        "copy the input");
     input = copy->data();
   }
   if (const std::lock_guard lock(mutex_); communicator_ != nullptr) {
@@ -202,7 +204,8 @@ void NcclCalls::abort() {
   const std::lock_guard lock(mutex_);
   has_ended_ = true;
   if (communicator_ == nullptr) return;
-  cuda::clean_up(device_.ordinal(), [&](auto& /*driver*/) { nccl::library().abort(communicator_); });
+  cuda::clean_up(device_.ordinal(),
+                 [&](auto& /*driver*/) { nccl::library().abort(communicator_); });
   communicator_ = nullptr;
 }
 

@@ -45,11 +45,20 @@ class Histories {
     const Schedule& schedule = program_.schedule;
     for (const History* history : scratch_) {
       const unsigned last = history->readers.empty() ? *history->writer : history->readers.back();
-      const unsigned span = schedule.steps[last].round - schedule.steps[*history->first_writer].round;
+      const unsigned span =
+          schedule.steps[last].round - schedule.steps[*history->first_writer].round;
       program_.window = std::max(program_.window, span / schedule.stride + 2);
     }
-    for (const History* history : scratch_) follow(*history->first_writer, *history, program_.window);
+    for (const History* history : scratch_)
+      follow(*history->first_writer, *history, program_.window);
     program_.slot_count = scratch_.size();
+  }
+
+  void mark_final_writes() {
+    for (const auto& [key, history] : all_) {
+      if (key.second == Place::Kind::input && history.writer && history.readers.empty())
+        program_.slots[*history.writer].is_final = true;
+    }
   }
 
  private:
@@ -100,9 +109,11 @@ Program::Program(Schedule made) : schedule(std::move(made)), needs(schedule.step
       if (is_new) peers.push_back(peer);
       key = {step.to.is_peer() ? Queue::Kind::sends : Queue::Kind::receives, line->second};
     }
+    slots.back().line = key.second;
     lists[key].push_back(index);
   }
   histories.close_window();
+  histories.mark_final_writes();
   for (auto& [key, steps] : lists) queues.push_back({key.first, key.second, std::move(steps)});
 }
 

@@ -20,11 +20,14 @@ struct Program {
     std::vector<unsigned> steps{};
   };
 
-  /// Which of the scratch slots each place of a step is in.
+  /// Which of the scratch slots each place of a step is in, and which line it uses.
   struct Slots {
     unsigned from = 0;
     unsigned to = 0;
     unsigned with = 0;
+    unsigned line = 0;
+    /// What it writes is a result that no step reads.
+    bool is_final = false;
   };
 
   explicit Program(Schedule made);

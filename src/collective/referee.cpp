@@ -57,14 +57,16 @@ std::string Referee::find_conflict(const protocol::RankCard& card) const {
     return differ("the group's size", own_.size, card.size);
   if (card.rank == 0 ? card.door != own_.door : seats_[card.rank].talk != nullptr) {
     return fmt::format("rank {} is taken twice: by {}, and by {}", card.rank,
-                       card.rank == 0 ? own_.process : seats_[card.rank].card.process, card.process);
+                       card.rank == 0 ? own_.process : seats_[card.rank].card.process,
+                       card.process);
   }
   if (card.transport != own_.transport)
     return differ("the transport", to_string(own_.transport), to_string(card.transport));
   if (card.tls_data != own_.tls_data) return differ("tls-data", own_.tls_data, card.tls_data);
   if (card.transport == Transport::shm && card.machine != own_.machine) {
     return fmt::format(
-        "the transport is shm, but {} is on another machine or in another network namespace than {}",
+        "the transport is shm, but {} is on another machine or in another network namespace than "
+        "{}",
         name_rank(card.rank, card.process), name_rank(0, own_.process));
   }
   return {};
@@ -113,7 +115,9 @@ void Referee::rule(ErrorCode code, const std::string& text) {
   tell_all(*verdict_);
 }
 
-void Referee::retire(const protocol::RankState& state) { tell_all({.kind = Kind::leave, .state = state}); }
+void Referee::retire(const protocol::RankState& state) {
+  tell_all({.kind = Kind::leave, .state = state});
+}
 
 void Referee::tell_all(const GroupMessage& message) {
   const std::string text = protocol::encode(message);

@@ -62,8 +62,9 @@ Order::Order(const Request& request, unsigned rank, unsigned size)
   if (kind == barrier) return;
   const std::size_t element = size_of(request.type);
   insist(element != 0, "the type is none of farspan::Scalar");
-  insist(!reduces(kind) || (call.reduction >= Reduction::sum && call.reduction <= Reduction::average),
-         "the reduction is none of farspan::Reduction");
+  insist(
+      !reduces(kind) || (call.reduction >= Reduction::sum && call.reduction <= Reduction::average),
+      "the reduction is none of farspan::Reduction");
   check_rank(request, rank, size);
 
   const bool is_root = rank == request.root;
@@ -100,7 +101,8 @@ Order::Order(const Request& request, unsigned rank, unsigned size)
     const std::uint64_t wanted_outputs = kind == all_to_all ? own * size
                                          : is_output_whole  ? whole
                                                             : own;
-    constexpr auto kWrongSize = "the {} has {} elements, and rank {} of {} needs {} for an {} of {}";
+    constexpr auto kWrongSize =
+        "the {} has {} elements, and rank {} of {} needs {} for an {} of {}";
     insist(!has_input || inputs == wanted_inputs, kWrongSize, "input", inputs, rank, size,
            wanted_inputs, "output", outputs);
     insist(!has_output || outputs == wanted_outputs, kWrongSize, "output", outputs, rank, size,

@@ -4,43 +4,112 @@
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
+#include "codec/block.hpp"
 
 namespace farspan::collective {
+namespace {
+
+/// A result that would sweep the cache clean gains nothing from passing through it.
+constexpr std::uint64_t kLeastUncachedBytes = 16_MiB;
+
+[[gnu::noinline]] void combine_past_cache(const codec::Reducer& reducer, std::byte* to,
+                                          const std::byte* a, const std::byte* b,
+                                          std::size_t bytes) {
+  alignas(64) std::array<std::byte, 16_KiB> piece;
+  for (std::size_t at = 0; at < bytes; at += piece.size()) {
+    const std::size_t size = std::min(piece.size(), bytes - at);
+    reducer.combine(piece.data(), a + at, b + at, size);
+    codec::copy_past_cache(to + at, piece.data(), size);
+  }
+}
+
+}  // namespace
 
 using transport::Envelope;
 using transport::Line;
 
-void Runner::start(const Program& program, const Order& order, bool is_dry) {
+void Runner::load(const Program& program) {
   program_ = &program;
+  whole_slice_bytes_ = slice_bytes(program.schedule.parts, message_bytes_);
+  open_.assign(program.peers.size(), nullptr);
+  if (turns_.size() < program.queues.size()) turns_.resize(program.queues.size());
+  progress_.resize(program.schedule.steps.size());
+}
+
+inline void Runner::take(const Order& order, bool is_dry) {
   order_ = &order;
   digest_ = digest_of(order.call);
   if (reduces(order.call.collective))
     reducer_ = codec::reducer(order.call.type, order.call.reduction);
-  const std::vector<Step>& steps = program.schedule.steps;
-  slice_bytes_ = is_dry ? 0 : slice_bytes(program.schedule.parts, message_bytes_);
+  slice_bytes_ = is_dry ? 0 : whole_slice_bytes_;
+  if (program_->slot_count == 0) return;
+  slot_bytes_ = std::min<std::size_t>(slice_bytes_, round_up(order.input_parts[0].size, 64));
+  const std::size_t wanted = std::size_t{program_->slot_count} * program_->window * slot_bytes_;
+  if (wanted > scratch_.size()) scratch_ = Pages::anonymous(std::bit_ceil(wanted));
+}
 
-  progress_.resize(steps.size());
-  for (std::size_t index = 0; const Step& step : steps) {
-    const Cut& parts = step.to.kind == Place::Kind::output ? order.output_parts : order.input_parts;
-    const std::uint64_t bytes = step.is_word() ? 0 : parts[step.part].size;
+inline std::uint64_t Runner::bytes_of(const Step& step) const {
+  const Cut& parts =
+      step.to.kind == Place::Kind::output ? order_->output_parts : order_->input_parts;
+  return step.is_word() ? 0 : parts[step.part].size;
+}
+
+[[gnu::flatten]] std::size_t Runner::dash(const Order& order) {
+  // Some microseconds. A rank that is late once is often late again, or needs this very core.
+  const unsigned most_looks = has_dashed_ ? 8000 : 500;
+  const std::vector<Step>& steps = program_->schedule.steps;
+  unsigned looks = 0;
+  std::uint32_t index = 0;
+  try {
+    take(order, false);
+    for (; index < steps.size(); ++index) {
+      const Step& step = steps[index];
+      const Program::Slots& slots = program_->slots[index];
+      const Turn turn{0, 0, index};
+      const auto bytes = static_cast<std::uint32_t>(bytes_of(step));
+      if (!step.from.is_peer() && !step.to.is_peer()) {
+        compute(turn, address(turn, step.from, slots.from), bytes);
+        continue;
+      }
+      Line*& line = open_[slots.line];
+      if (line == nullptr && (line = lines_.line_to(program_->peers[slots.line])) == nullptr) break;
+      if (step.to.is_peer()) {
+        if (!line->send({digest_, bytes, bytes}, address(turn, step.from, slots.from))) break;
+        continue;
+      }
+      const Envelope* envelope = line->peek();
+      while (envelope == nullptr && ++looks < most_looks) envelope = line->peek();
+      if (envelope == nullptr || envelope->digest != digest_ || envelope->total != bytes) break;
+      compute(turn, line->receive(nullptr), bytes);
+      line->pop();
+    }
+    for (Line* line : open_) {
+      if (line != nullptr) line->flush();
+    }
+  } catch (const Error&) {  // The run that follows meets it again.
+  }
+  has_dashed_ = index == steps.size();
+  return index;
+}
+
+void Runner::start(const Order& order, bool is_dry, std::size_t steps_taken) {
+  take(order, is_dry);
+  const std::vector<Step>& steps = program_->schedule.steps;
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    const std::uint64_t bytes = bytes_of(steps[index]);
     const auto later = bytes == 0 || is_dry ? 0 : (bytes - 1) >> std::countr_zero(slice_bytes_);
-    progress_[index++] = {bytes, static_cast<std::uint32_t>(later + 1), 0};
+    progress_[index] = {bytes, static_cast<std::uint32_t>(later + 1),
+                        index < steps_taken ? 1U : 0U};
   }
-  if (turns_.size() < program.queues.size()) turns_.resize(program.queues.size());
-  for (std::size_t queue = 0; queue < program.queues.size(); ++queue) {
+  for (std::size_t queue = 0; queue < program_->queues.size(); ++queue) {
     turns_[queue].clear();
-    for (const unsigned step : program.queues[queue].steps)
-      turns_[queue].push_back({steps[step].round, 0, step});
+    for (const unsigned step : program_->queues[queue].steps) {
+      if (step >= steps_taken) turns_[queue].push_back({steps[step].round, 0, step});
+    }
   }
-  open_.assign(program.peers.size(), nullptr);
-  steps_left_ = steps.size();
+  steps_left_ = steps.size() - steps_taken;
   next_queue_ = 0;
   is_flushed_ = false;
-
-  if (program.slot_count == 0) return;
-  slot_bytes_ = std::min<std::size_t>(slice_bytes_, round_up(order.input_parts[0].size, 64));
-  const std::size_t wanted = std::size_t{program.slot_count} * program.window * slot_bytes_;
-  if (wanted > scratch_.size()) scratch_ = Pages::anonymous(std::bit_ceil(wanted));
 }
 
 bool Runner::advance() {
@@ -79,13 +148,18 @@ bool Runner::serve(std::size_t index) {
   const Turn turn = turns.front();
   if (queue.kind == Kind::local) {
     if (!is_ready(turn)) return false;
-    compute(turn, address(turn, program_->schedule.steps[turn.step].from,
-                          program_->slots[turn.step].from));
+    compute(
+        turn,
+        address(turn, program_->schedule.steps[turn.step].from, program_->slots[turn.step].from),
+        bytes_of(turn));
   } else {
     Line*& line = open_[queue.line];
     if (line == nullptr && (line = lines_.line_to(program_->peers[queue.line])) == nullptr)
       return false;
     if (!(queue.kind == Kind::sends ? send(*line, turn) : receive(*line, turn))) return false;
+    // Its answer may wait for this.
+    if (queue.kind == Kind::sends && turns.size() == 1 && bytes_of(turn) < slice_bytes_)
+      line->flush();
   }
   moved_ += bytes_of(turn) + sizeof(Envelope);
   std::pop_heap(turns.begin(), turns.end(), std::greater());
@@ -130,24 +204,27 @@ bool Runner::receive(Line& line, const Turn& turn) {
   const std::byte* const payload =
       line.receive(lands ? address(turn, step.to, program_->slots[turn.step].to) : nullptr);
   if (payload == nullptr || !may_go) return false;
-  compute(turn, payload);
+  compute(turn, payload, envelope->bytes);
   line.pop();
   return true;
 }
 
-void Runner::compute(const Turn& turn, const std::byte* from) {
-  const std::size_t bytes = bytes_of(turn);
+void Runner::compute(const Turn& turn, const std::byte* from, std::size_t bytes) {
   if (bytes == 0) return;
   const Step& step = program_->schedule.steps[turn.step];
   const Program::Slots& slots = program_->slots[turn.step];
   std::byte* const to = address(turn, step.to, slots.to);
+  const bool bypasses = slots.is_final && order_->bytes >= kLeastUncachedBytes;
   if (step.with.kind == Place::Kind::none && !step.divides) {
-    if (to != from) std::memcpy(to, from, bytes);
+    if (to == from) return;
+    bypasses ? codec::copy_past_cache(to, from, bytes) : void(std::memcpy(to, from, bytes));
     return;
   }
   const codec::StandardArithmetic arithmetic;
-  step.divides ? reducer_.divide(to, from, size_, bytes)
-               : reducer_.combine(to, from, address(turn, step.with, slots.with), bytes);
+  if (step.divides) return reducer_.divide(to, from, size_, bytes);
+  const std::byte* const with = address(turn, step.with, slots.with);
+  bypasses&& to != with ? combine_past_cache(reducer_, to, from, with, bytes)
+                        : reducer_.combine(to, from, with, bytes);
 }
 
 void Runner::note_mismatch(const Turn& turn, const Envelope& envelope) {
@@ -165,9 +242,10 @@ std::uint32_t Runner::bytes_of(const Turn& turn) const {
 }
 
 std::byte* Runner::address(const Turn& turn, Place place, unsigned slot) const {
-  if (bytes_of(turn) == 0) return nullptr;
+  if (place.kind == Place::Kind::word) return nullptr;
   if (place.is_scratch())
-    return scratch_.data() + (slot * program_->window + turn.slice % program_->window) * slot_bytes_;
+    return scratch_.data() +
+           (slot * program_->window + turn.slice % program_->window) * slot_bytes_;
   const unsigned part = program_->schedule.steps[turn.step].part;
   const std::byte* const start =
       place.kind == Place::Kind::input ? order_->input_at(part) : order_->output_at(part);

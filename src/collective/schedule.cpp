@@ -81,7 +81,8 @@ class Scheduler {
   }
 
   void flow_in(unsigned part, const Branch& branch, Place room) {
-    const Edge first = branch.children.empty() ? branch.parent.value_or(Edge{}) : branch.children[0];
+    const Edge first =
+        branch.children.empty() ? branch.parent.value_or(Edge{}) : branch.children[0];
     unsigned round = kFirstRound + first.round;
     Place sum = contribution(round, part);
     for (const Edge& child : branch.children)

@@ -31,7 +31,8 @@ Seating::Seating(std::vector<protocol::RankCard> cards)
   std::iota(ranks_.begin(), ranks_.end(), 0U);
   std::stable_sort(ranks_.begin(), ranks_.end(),
                    [&](unsigned a, unsigned b) { return paths[a] < paths[b]; });
-  for (unsigned position = 0; position < size(); ++position) positions_[ranks_[position]] = position;
+  for (unsigned position = 0; position < size(); ++position)
+    positions_[ranks_[position]] = position;
 
   for (std::size_t at = 0; at < depth; ++at) {
     Level level{0};

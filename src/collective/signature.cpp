@@ -19,13 +19,13 @@ std::uint64_t digest_of(const Signature& call) {
   kinds = kinds << 8U | static_cast<std::uint8_t>(call.algorithm);
   kinds = kinds << 2U | (call.is_on_gpu ? 2U : 0U) | (call.has_counts ? 1U : 0U);
   const std::uint64_t labels = std::uint64_t{is_pair ? 0 : call.root} << 32U | call.tag;
-  // Each step can be undone, so calls that differ in one word never collide.
-  std::uint64_t digest = 0;
-  for (const std::uint64_t word : {call.number, kinds, labels, call.count}) {
-    digest = (digest ^ word) * 0x9E3779B97F4A7C15U;
-    digest ^= digest >> 29U;
-  }
-  return digest;
+  // Each mixing can be undone, so calls that differ in one word never collide.
+  const auto mix = [](std::uint64_t word, std::uint64_t odd) {
+    word *= odd;
+    return (word ^ word >> 32U) * odd;
+  };
+  return mix(call.number, 0x9E3779B97F4A7C15U) + mix(kinds, 0xD6E8FEB86659FD93U) +
+         mix(labels, 0xA0761D6478BD642FU) + mix(call.count, 0xE7037ED1A0B428DBU);
 }
 
 std::string describe(const Signature& call, bool shows_algorithm) {

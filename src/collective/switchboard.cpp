@@ -84,8 +84,9 @@ class Switchboard::Setup {
 
   void listen(std::shared_ptr<Talk> talk) {
     talk_ = std::move(talk);
-    talk_->handlers = {[this](GroupMessage& message) { guarded([&] { hear(message.terms.at(0)); }); },
-                       [this](const Error& error) { break_off(error); }};
+    talk_->handlers = {
+        [this](GroupMessage& message) { guarded([&] { hear(message.terms.at(0)); }); },
+        [this](const Error& error) { break_off(error); }};
   }
 
   void say(int descriptor = -1) {
@@ -238,7 +239,9 @@ Switchboard::Setup& Switchboard::setup(unsigned peer, unsigned lane) {
   return *known;
 }
 
-transport::Line* Switchboard::line(unsigned peer, unsigned lane) { return setup(peer, lane).line(); }
+transport::Line* Switchboard::line(unsigned peer, unsigned lane) {
+  return setup(peer, lane).line();
+}
 
 void Switchboard::answer(std::shared_ptr<Talk> talk, const LineTerms& terms) {
   if (terms.rank > rank_ && terms.rank < is_gone_.size() && terms.lane < kLanes)

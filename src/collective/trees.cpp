@@ -68,7 +68,8 @@ Branch Forest::branch(unsigned part, unsigned rank) const {
 Branch Forest::star(unsigned root, unsigned own) const {
   if (own != root) return {Edge{root, 0}, {}};
   Branch branch;
-  for (unsigned step = 1; step < size_; ++step) branch.children.push_back({(own + step) % size_, 0});
+  for (unsigned step = 1; step < size_; ++step)
+    branch.children.push_back({(own + step) % size_, 0});
   return branch;
 }
 
@@ -133,7 +134,8 @@ Branch Forest::chains(unsigned root, unsigned own) const {
       const unsigned stop = (run + count - last_stop - 1) % count;
       const unsigned round = first_rounds_[at] + stop;
       if (run != last_stop) branch.parent = {spokesman_of((run + 1) % count), round};
-      if (stop != 0) branch.children.push_back({spokesman_of((run + count - 1) % count), round - 1});
+      if (stop != 0)
+        branch.children.push_back({spokesman_of((run + count - 1) % count), round - 1});
     }
     spokesman = spokesman_of(run);
     begin = level[first + run];

@@ -1,4 +1,5 @@
-// Rank 0 listens at an address that all know, and tells each caller the job's number and its ticket.
+// Rank 0 listens at an address that all know, and tells each caller the job's number and its
+// ticket.
 
 #include "collective/venue.hpp"
 
@@ -6,11 +7,11 @@
 #include <unistd.h>
 
 #include "base/fail.hpp"
+#include "base/launcher.hpp"
 #include "base/system.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "codec/crc.hpp"
-#include "base/launcher.hpp"
 
 namespace farspan::collective {
 namespace {
@@ -67,9 +68,8 @@ class SocketVenue final : public Venue {
     if (!listener && errno == EADDRINUSE) return false;
     if (!listener) fail_errno("listen " + name());
     listener_ = std::move(listener);
-    thread_ = start_thread("farspan-venue", [this, own, text = heading() + ticket.text()] {
-      serve(own, text);
-    });
+    thread_ = start_thread("farspan-venue",
+                           [this, own, text = heading() + ticket.text()] { serve(own, text); });
     return true;
   }
 

@@ -5,4 +5,4 @@ farspan_test(cli
 target_compile_definitions(cli_test PRIVATE FARSPAN_DOCS="${PROJECT_SOURCE_DIR}/docs")
 set_source_files_properties(bench_test.cpp PROPERTIES
   COMPILE_DEFINITIONS FARSPAN_DOUBLE_FOLDER="$<TARGET_FILE_DIR:farspan_cuda_double>")
-add_dependencies(cli_test farspan_command farspan_cuda_double)
+add_dependencies(cli_test farspan_command farspan_cuda_double farspan_nccl_double)

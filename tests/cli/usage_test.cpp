@@ -60,7 +60,8 @@ std::string markdown(std::span<const Setting<Settings>> table) {
 
 TEST(SettingsPage, HoldsTheSettingsTable) {
   const std::string page = read_file(FARSPAN_DOCS "/settings.md");
-  for (const std::string& table : {markdown(client_settings()), markdown(node_settings())}) {
+  for (const std::string& table :
+       {markdown(client_settings()), markdown(node_settings()), markdown(group_settings())}) {
     EXPECT_NE(page.find(table), std::string::npos) << "docs/settings.md should hold:\n" << table;
   }
 }

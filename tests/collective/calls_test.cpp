@@ -48,10 +48,13 @@ TEST_P(EveryLine, AllRanksAndAllRunsGetTheSameBits) {
       std::mt19937 dice(group.rank());
       for (const Algorithm algorithm : collective::algorithms_of(Collective::all_reduce)) {
         auto& numbers = results.at(run * kSize + group.rank()).emplace_back(20'011);
-        for (float& number : numbers) number = std::ldexp(1.0F * dice(), -static_cast<int>(dice() % 24));
+        for (float& number : numbers)
+          number = std::ldexp(1.0F * dice(), -static_cast<int>(dice() % 24));
         // They arrive in another order in each run.
         std::this_thread::sleep_for(2ms * (run == 0 ? group.rank() : kSize - group.rank()));
-        group.all_reduce(numbers, numbers, Scalar::float32, Reduction::sum, {.algorithm = algorithm}).wait();
+        group
+            .all_reduce(numbers, numbers, Scalar::float32, Reduction::sum, {.algorithm = algorithm})
+            .wait();
       }
     });
   }
@@ -66,8 +69,10 @@ TEST_P(EveryLine, AllToAllTakesCountsForEachPair) {
     std::vector<std::int32_t> input;
     std::vector<std::int32_t> wanted;
     for (unsigned other = 0; other < 3; ++other) {
-      input.insert(input.end(), sends.emplace_back(count(group.rank(), other)), 10 * group.rank() + other);
-      wanted.insert(wanted.end(), receives.emplace_back(count(other, group.rank())), 10 * other + group.rank());
+      input.insert(input.end(), sends.emplace_back(count(group.rank(), other)),
+                   10 * group.rank() + other);
+      wanted.insert(wanted.end(), receives.emplace_back(count(other, group.rank())),
+                    10 * other + group.rank());
     }
     std::vector<std::int32_t> output(wanted.size());
     group.all_to_all(input, sends, output, receives, Scalar::int32).wait();
@@ -83,12 +88,14 @@ TEST_P(EveryLine, SendsCrossEachOtherAndCollectives) {
     std::vector<Call> calls;
     for (const std::size_t size : {1'200'001, 0, 9}) {
       for (const unsigned to : {(rank + 1) % 3, (rank + 2) % 3})
-        calls.push_back(group.send(sent.emplace_back(random_bytes(size, 3 * rank + to)), Scalar::uint8, to));
+        calls.push_back(
+            group.send(sent.emplace_back(random_bytes(size, 3 * rank + to)), Scalar::uint8, to));
     }
     group.barrier().wait();
     for (const std::size_t size : {1'200'001, 0, 9}) {
       for (const unsigned from : {(rank + 1) % 3, (rank + 2) % 3}) {
-        auto& pair = received.emplace_back(std::vector<std::byte>(size), random_bytes(size, 3 * from + rank));
+        auto& pair = received.emplace_back(std::vector<std::byte>(size),
+                                           random_bytes(size, 3 * from + rank));
         calls.push_back(group.receive(pair.first, Scalar::uint8, from));
       }
     }
@@ -150,24 +157,33 @@ TEST(Calls, WithWrongArgumentsSayWhyAndStartNothing) {
     constexpr Scalar kInt = Scalar::int32;
     constexpr Reduction kSum = Reduction::sum;
     if (group.rank() == 0) {
-      EXPECT_ERROR(invalid_argument, "cannot all_reduce: the output has 7 elements, and rank 0 of 2 needs 8",
+      EXPECT_ERROR(invalid_argument,
+                   "cannot all_reduce: the output has 7 elements, and rank 0 of 2 needs 8",
                    group.all_reduce(numbers, first(7), kInt, kSum));
-      EXPECT_ERROR(invalid_argument, "no whole number of int64", group.broadcast(first(3), Scalar::int64, 0));
-      EXPECT_ERROR(invalid_argument, "no rank 2 in a group of 2", group.broadcast(numbers, kInt, 2));
+      EXPECT_ERROR(invalid_argument, "no whole number of int64",
+                   group.broadcast(first(3), Scalar::int64, 0));
+      EXPECT_ERROR(invalid_argument, "no rank 2 in a group of 2",
+                   group.broadcast(numbers, kInt, 2));
       EXPECT_ERROR(invalid_argument, "rank 0 is this one", group.send(numbers, kInt, 0));
-      EXPECT_ERROR(invalid_argument, "input has 3 elements", group.all_gather(first(3), numbers, kInt));
+      EXPECT_ERROR(invalid_argument, "input has 3 elements",
+                   group.all_gather(first(3), numbers, kInt));
       EXPECT_ERROR(invalid_argument, "needs 6", group.gather(first(3), numbers, kInt, 0));
-      EXPECT_ERROR(invalid_argument, "overlap", group.all_reduce(first(4), std::span(others).subspan(1, 4), kInt, kSum));
-      EXPECT_ERROR(invalid_argument, "overlap", group.all_gather(std::span(others).last(4), others, kInt));
+      EXPECT_ERROR(invalid_argument, "overlap",
+                   group.all_reduce(first(4), std::span(others).subspan(1, 4), kInt, kSum));
+      EXPECT_ERROR(invalid_argument, "overlap",
+                   group.all_gather(std::span(others).last(4), others, kInt));
       EXPECT_ERROR(invalid_argument, "null pointer", group.broadcast({nullptr, 4}, kInt, 0));
       EXPECT_ERROR(invalid_argument, "farspan::Scalar", group.broadcast(numbers, Scalar{99}, 0));
-      EXPECT_ERROR(invalid_argument, "farspan::Reduction", group.all_reduce(numbers, others, kInt, {}));
+      EXPECT_ERROR(invalid_argument, "farspan::Reduction",
+                   group.all_reduce(numbers, others, kInt, {}));
       const std::array<std::uint64_t, 2> even{4, 4};
       const std::array<std::uint64_t, 2> wrapping{UINT64_MAX, 9};
-      EXPECT_ERROR(invalid_argument, "counts add up", group.all_to_all(numbers, wrapping, others, even, kInt));
+      EXPECT_ERROR(invalid_argument, "counts add up",
+                   group.all_to_all(numbers, wrapping, others, even, kInt));
       EXPECT_ERROR(invalid_argument, "1 counts for 2 ranks",
                    group.all_to_all(numbers, even, others, std::span(even).first(1), kInt));
-      EXPECT_ERROR(unsupported, "broadcast has no algorithm pat; use one of auto, direct, ring",
+      EXPECT_ERROR(unsupported,
+                   "cannot broadcast: it has no algorithm pat; use one of auto, direct, ring",
                    group.broadcast(numbers, kInt, 0, {.algorithm = Algorithm::pat}));
     }
     numbers.fill(3);

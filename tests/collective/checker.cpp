@@ -17,8 +17,10 @@ using Kind = Place::Kind;
 /// Sets of ranks, which never change and are known by their numbers. Number R is rank R alone.
 class RankSets {
  public:
-  explicit RankSets(unsigned size) : words_((size + 63) / 64), bits_(size * words_), counts_(size, 1) {
-    for (unsigned rank = 0; rank < size; ++rank) bits_[rank * words_ + rank / 64] = 1UL << rank % 64;
+  explicit RankSets(unsigned size)
+      : words_((size + 63) / 64), bits_(size * words_), counts_(size, 1) {
+    for (unsigned rank = 0; rank < size; ++rank)
+      bits_[rank * words_ + rank / 64] = 1UL << rank % 64;
   }
 
   [[nodiscard]] unsigned count(unsigned set) const { return counts_[set]; }
@@ -131,7 +133,8 @@ class Checker {
       const Step& step = own.steps[index];
       if (step.round > round || (sends && !step.to.is_peer())) return;
       unsigned heard = rank;
-      for (unsigned need = index == 0 ? 0 : own.need_ends[index - 1]; need < own.need_ends[index]; ++need)
+      for (unsigned need = index == 0 ? 0 : own.need_ends[index - 1]; need < own.need_ends[index];
+           ++need)
         heard = sets_.unite(heard, own.heard.at(own.needs[need]));
       take_step(rank, step, heard);
       own.heard.push_back(heard);
@@ -164,15 +167,18 @@ class Checker {
       const unsigned both = sets_.unite(symbol.ranks, other.ranks);
       if (sets_.count(both) != sets_.count(symbol.ranks) + sets_.count(other.ranks))
         refuse("it adds a contribution twice");
-      if (other.part != symbol.part || other.divisions != symbol.divisions) refuse("it adds unlike things");
+      if (other.part != symbol.part || other.divisions != symbol.divisions)
+        refuse("it adds unlike things");
       symbol.ranks = both;
       symbol.digest = std::rotl((symbol.digest + other.digest) * 0x9E3779B97F4A7C15U, 23) + 1;
     }
     symbol.divisions += step.divides ? 1 : 0;
     if (step.to.is_peer()) {
-      lines_[std::uint64_t{rank} << 32U | step.to.peer].second.push_back({symbol, step.is_word(), heard});
+      lines_[std::uint64_t{rank} << 32U | step.to.peer].second.push_back(
+          {symbol, step.is_word(), heard});
     } else if (!step.is_word()) {
-      if (step.to.kind == Kind::input || (step.to.kind == Kind::output && !has_output(rank, step.part)))
+      if (step.to.kind == Kind::input ||
+          (step.to.kind == Kind::output && !has_output(rank, step.part)))
         refuse("it writes where it may not");
       at(ranks_[rank], step.to, step.part) = symbol;
     }
@@ -186,10 +192,11 @@ class Checker {
       if (!has_output(rank, part)) continue;
       const Symbol& symbol = at(ranks_[rank], {Kind::output}, part);
       const bool is_rooted = is(Collective::broadcast) || is(Collective::scatter);
-      const bool has_terms = reduces(shape_.collective) ? sets_.count(symbol.ranks) == size_
-                                                        : symbol.ranks == (is_rooted ? shape_.root : part);
-      const bool is_like_first =
-          !is(Collective::all_reduce) || symbol.digest == at(ranks_[0], {Kind::output}, part).digest;
+      const bool has_terms = reduces(shape_.collective)
+                                 ? sets_.count(symbol.ranks) == size_
+                                 : symbol.ranks == (is_rooted ? shape_.root : part);
+      const bool is_like_first = !is(Collective::all_reduce) ||
+                                 symbol.digest == at(ranks_[0], {Kind::output}, part).digest;
       if (!symbol.is_set || !has_terms || !is_like_first ||
           symbol.part != (is(Collective::all_to_all) ? rank : part) ||
           symbol.divisions != (shape_.divides == Shape::Divides::nothing ? 0 : 1))

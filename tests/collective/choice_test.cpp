@@ -12,7 +12,8 @@ Algorithm chosen(const collective::Seating& seating, Collective collective, std:
 TEST(CostModel, TakesFewHopsForSmallCallsAndFewCrossingsForLargeOnes) {
   const collective::Seating server = make_seating(8, 8, 8);
   EXPECT_EQ(chosen(server, Collective::all_reduce, 8), Algorithm::direct);
-  EXPECT_THAT(chosen(server, Collective::all_reduce, 64_MiB), ::testing::AnyOf(Algorithm::ring, Algorithm::pat));
+  EXPECT_THAT(chosen(server, Collective::all_reduce, 64_MiB),
+              ::testing::AnyOf(Algorithm::ring, Algorithm::pat));
 
   const collective::Seating cluster = make_seating(256, 1, 1);
   EXPECT_EQ(chosen(cluster, Collective::all_reduce, 8), Algorithm::tree);
@@ -30,13 +31,15 @@ TEST(CostModel, SaysWhy) {
   using ::testing::HasSubstr;
   const collective::Seating seating = make_seating(16, 8, 8);
   const Choice choice = collective::CostModel(seating).explain(Collective::all_reduce, 64_MiB);
-  EXPECT_THAT(choice.reason, HasSubstr("all_reduce of 64 MiB among 16 ranks takes hierarchical, for which"));
+  EXPECT_THAT(choice.reason,
+              HasSubstr("all_reduce of 64 MiB among 16 ranks takes hierarchical, for which"));
   ASSERT_EQ(choice.estimates.size(), 5U);
   EXPECT_EQ(choice.estimates[0].algorithm, choice.algorithm);
   // Half goes out to be added up, and the other half comes back.
   EXPECT_THAT(choice.estimates[0].basis, HasSubstr("boundary of a host: 64 MiB"));
-  const auto ring = std::find_if(choice.estimates.begin(), choice.estimates.end(),
-                                 [](const auto& each) { return each.algorithm == Algorithm::ring; });
+  const auto ring =
+      std::find_if(choice.estimates.begin(), choice.estimates.end(),
+                   [](const auto& each) { return each.algorithm == Algorithm::ring; });
   EXPECT_THAT(ring->basis, HasSubstr("boundary of a host: 120 MiB"));
 }
 

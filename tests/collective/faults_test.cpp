@@ -36,8 +36,8 @@ class Job {
  public:
   Job(const GroupOptions& options, std::optional<unsigned> victim,
       const std::function<void(Group&)>& body)
-      : endings_(static_cast<Ending*>(mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
-                                           MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {
+      : endings_(static_cast<Ending*>(
+            mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {
     for (unsigned rank = 0; rank < *options.size; ++rank) {
       if (pids_.emplace_back(fork()) == 0) run_child(as_rank(options, rank), endings_[rank], body);
       if (rank != victim) survivors.push_back(&endings_[rank]);
@@ -126,12 +126,14 @@ const std::array<Disagreement, 11> kDisagreements{{
        if (is_odd) data = data.first(1);
        return group.all_reduce(data, data, kFloat, Reduction::sum);
      },
-     "ranks 0, 1, 3 called all_reduce(500000 float32, sum); rank 2 called all_reduce(1 float32, sum)"},
+     "ranks 0, 1, 3 called all_reduce(500000 float32, sum); rank 2 called all_reduce(1 float32, "
+     "sum)"},
     {"a count of zero",
      [](Group& group, std::span<float> data, bool is_odd) {
        return group.broadcast(data.first(is_odd ? 0 : 2), kFloat, 0);
      },
-     "ranks 0, 1, 3 called broadcast(2 float32, root 0); rank 2 called broadcast(0 float32, root 0)"},
+     "ranks 0, 1, 3 called broadcast(2 float32, root 0); rank 2 called broadcast(0 float32, root "
+     "0)"},
     {"type",
      [](Group& group, std::span<float> data, bool is_odd) {
        return group.gather(data.first(4), data.last(16), is_odd ? Scalar::int32 : kFloat, 1);
@@ -141,13 +143,16 @@ const std::array<Disagreement, 11> kDisagreements{{
      [](Group& group, std::span<float> data, bool is_odd) {
        return group.reduce(data, data, kFloat, is_odd ? Reduction::max : Reduction::sum, 3);
      },
-     "called reduce(500000 float32, sum, root 3); rank 2 called reduce(500000 float32, max, root 3)"},
+     "called reduce(500000 float32, sum, root 3); rank 2 called reduce(500000 float32, max, root "
+     "3)"},
     {"root",
      [](Group& group, std::span<float> data, bool is_odd) {
        return group.broadcast(data.first(8), kFloat, is_odd ? 2 : 0);
      },
-     "ranks 0, 1, 3 called broadcast(8 float32, root 0); rank 2 called broadcast(8 float32, root 2)"},
-    {"tag", [](Group& group, auto, bool is_odd) { return group.barrier({.tag = is_odd ? 5U : 4U}); },
+     "ranks 0, 1, 3 called broadcast(8 float32, root 0); rank 2 called broadcast(8 float32, root "
+     "2)"},
+    {"tag",
+     [](Group& group, auto, bool is_odd) { return group.barrier({.tag = is_odd ? 5U : 4U}); },
      "ranks 0, 1, 3 called barrier(tag 4); rank 2 called barrier(tag 5)"},
     {"algorithm",
      [](Group& group, std::span<float> data, bool is_odd) {
@@ -159,7 +164,8 @@ const std::array<Disagreement, 11> kDisagreements{{
      [](Group& group, std::span<float> data, bool is_odd) {
        const std::array<std::uint64_t, 4> even{2, 2, 2, 2};
        const std::array<std::uint64_t, 4> uneven{2, 3, 2, 2};
-       return group.all_to_all(data.first(8), even, data.last(is_odd ? 9 : 8), is_odd ? uneven : even, kFloat);
+       return group.all_to_all(data.first(8), even, data.last(is_odd ? 9 : 8),
+                               is_odd ? uneven : even, kFloat);
      },
      "rank 2 finds that rank 1 sends it 2 elements where it expects 3"},
     {"a send's count",
@@ -177,7 +183,8 @@ const std::array<Disagreement, 11> kDisagreements{{
 }};
 
 TEST_P(EveryLine, EachMismatchEndsOnAllRanksWithinASecondAndSaysWhoCalledWhat) {
-  for (std::size_t at = 0; at < kDisagreements.size(); at += GetParam() == Transport::rdma ? 5 : 1) {
+  for (std::size_t at = 0; at < kDisagreements.size();
+       at += GetParam() == Transport::rdma ? 5 : 1) {
     const Disagreement& each = kDisagreements.at(at);
     SCOPED_TRACE(each.name);
     const Job job(fresh_group(4, GetParam()), {}, [&](Group& group) {
@@ -191,7 +198,8 @@ TEST_P(EveryLine, EachMismatchEndsOnAllRanksWithinASecondAndSaysWhoCalledWhat) {
 void reduce_for_ever(Group& group, unsigned victim, int signal) {
   std::vector<float> data(300'000);
   for (unsigned turn = 0;; ++turn) {
-    const Call call = group.all_reduce(data, data, kFloat, Reduction::sum, {.algorithm = Algorithm::ring});
+    const Call call =
+        group.all_reduce(data, data, kFloat, Reduction::sum, {.algorithm = Algorithm::ring});
     if (turn == 2 && group.rank() == victim) raise(signal);
     call.wait();
   }
@@ -201,8 +209,10 @@ TEST_P(EveryLine, AKilledRankIsNamedOnAllOthersLongBeforeTheDeadline) {
   for (const unsigned victim : {3, 0}) {
     const Job job(fresh_group(5, GetParam()), victim,
                   [&](Group& group) { reduce_for_ever(group, victim, SIGKILL); });
-    job.expect(ErrorCode::unavailable, AllOf(HasSubstr(": " + job.name(victim)), HasSubstr("has died"),
-                                             Not(HasSubstr("; rank"))) , 5s);
+    job.expect(
+        ErrorCode::unavailable,
+        AllOf(HasSubstr(": " + job.name(victim)), HasSubstr("has died"), Not(HasSubstr("; rank"))),
+        5s);
   }
 }
 
@@ -211,7 +221,8 @@ TEST_P(EveryLine, EveryWaitEndsAndNamesAFrozenRank) {
     GroupOptions options = fresh_group(5, GetParam());
     options.timeout = 2s * kSlowdown;
     const Job job(options, victim, [&](Group& group) { reduce_for_ever(group, victim, SIGSTOP); });
-    job.expect(ErrorCode::timed_out, AllOf(HasSubstr(job.name(victim)), HasSubstr("does not answer")), 2500ms);
+    job.expect(ErrorCode::timed_out,
+               AllOf(HasSubstr(job.name(victim)), HasSubstr("does not answer")), 2500ms);
   }
 }
 
@@ -219,7 +230,8 @@ TEST(Faults, ARankThatNeverMakesTheCallIsNamedByTheDeadline) {
   const Job job(fresh_group(4), 1, [](Group& group) {
     if (group.rank() != 1) group.barrier({.deadline = 1s * kSlowdown}).wait();
   });
-  job.expect(ErrorCode::timed_out, AllOf(HasSubstr(job.name(1)), HasSubstr("has not made the call")), 1500ms);
+  job.expect(ErrorCode::timed_out,
+             AllOf(HasSubstr(job.name(1)), HasSubstr("has not made the call")), 1500ms);
 }
 
 TEST(Faults, ARankThatDiesBeforeItHasALineIsNamed) {
@@ -235,9 +247,11 @@ TEST(Faults, ARankThatDiesBeforeItHasALineIsNamed) {
 
 TEST(Faults, ARankThatHasLeftIsNamed) {
   for (const unsigned victim : {2, 0}) {
-    const Job job(fresh_group(4), victim,
-                  [&](Group& group) { group.rank() == victim ? group.close() : group.barrier().wait(); });
-    job.expect(ErrorCode::unavailable, AllOf(HasSubstr(job.name(victim)), HasSubstr("has left")), 5s);
+    const Job job(fresh_group(4), victim, [&](Group& group) {
+      group.rank() == victim ? group.close() : group.barrier().wait();
+    });
+    job.expect(ErrorCode::unavailable, AllOf(HasSubstr(job.name(victim)), HasSubstr("has left")),
+               5s);
   }
 }
 

@@ -75,7 +75,8 @@ Case::Case(Collective own_collective, std::uint64_t count, unsigned own_root, bo
   memory.assign(2 * count + size + 3, 0xEEEE);
   input = std::span(memory).subspan(1 + from.offset, from.size);
   output = std::span(memory).subspan(1 + to.offset, to.size);
-  for (std::uint64_t index = 0; index < from.size; ++index) input[index] = value(rank, from.offset + index);
+  for (std::uint64_t index = 0; index < from.size; ++index)
+    input[index] = value(rank, from.offset + index);
 
   wanted = memory;
   if (is(barrier) || (is(reduce, gather) && rank != root)) return;
@@ -103,7 +104,8 @@ Call Case::start(Group& group, const CallOptions& options) const {
     case Collective::reduce: return group.reduce(input, output, kType, reduction, root, options);
     case Collective::broadcast: return group.broadcast(output, kType, root, options);
     case Collective::all_gather: return group.all_gather(input, output, kType, options);
-    case Collective::reduce_scatter: return group.reduce_scatter(input, output, kType, reduction, options);
+    case Collective::reduce_scatter:
+      return group.reduce_scatter(input, output, kType, reduction, options);
     case Collective::all_to_all: return group.all_to_all(input, output, kType, options);
     case Collective::gather: return group.gather(input, output, kType, root, options);
     case Collective::scatter: return group.scatter(input, output, kType, root, options);

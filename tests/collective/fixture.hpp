@@ -30,8 +30,8 @@ std::vector<std::pair<Collective, Algorithm>> every_algorithm();
 /// One rank's buffers for a call on 64-bit numbers, and what its output must be.
 struct Case {
   /// `count` is that of the larger buffer, which is rounded where the collective needs it.
-  Case(Collective own_collective, std::uint64_t count, unsigned own_root, bool in_place, unsigned rank,
-       unsigned size, Reduction own_reduction = Reduction::sum);
+  Case(Collective own_collective, std::uint64_t count, unsigned own_root, bool in_place,
+       unsigned rank, unsigned size, Reduction own_reduction = Reduction::sum);
 
   [[nodiscard]] Call start(Group& group, const CallOptions& options = {}) const;
   [[nodiscard]] ::testing::AssertionResult is_right() const;

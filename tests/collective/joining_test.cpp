@@ -26,7 +26,10 @@ TEST(Joining, ThroughAPoolAgainAndAgainLeavesNothingThere) {
   const Cluster cluster(1);
   const GroupOptions options = fresh_group(3);
   // As a rank 0 that was killed would have left it.
-  connect(cluster.url()).create("farspan.group." + options.name, 256).write(0, invite().substr(0, 30)).wait();
+  connect(cluster.url())
+      .create("farspan.group." + options.name, 256)
+      .write(0, invite().substr(0, 30))
+      .wait();
   on_threads(3, [&](unsigned rank) {
     Pool pool = connect(cluster.url());
     for (int turn = 0; turn < 3; ++turn) expect_working(pool.join(as_rank(options, rank)));
@@ -53,9 +56,10 @@ TEST(Joining, ByAddressOrInvitationInAnyOrder) {
 TEST(Joining, WithADuplicateRankOrDifferingSizesFailsOnEveryRank) {
   const Cluster cluster(1);
   using Claims = std::array<std::pair<unsigned, unsigned>, 3>;
-  for (const auto& [claims, text] : {std::pair{Claims{{{0, 3}, {1, 3}, {1, 3}}}, "rank 1 is taken twice: by process"},
-                                     {Claims{{{0, 3}, {0, 3}, {2, 3}}}, "rank 0 is taken twice"},
-                                     {Claims{{{0, 3}, {1, 2}, {2, 3}}}, "disagree on the group's size: rank 0"}}) {
+  for (const auto& [claims, text] :
+       {std::pair{Claims{{{0, 3}, {1, 3}, {1, 3}}}, "rank 1 is taken twice: by process"},
+        {Claims{{{0, 3}, {0, 3}, {2, 3}}}, "rank 0 is taken twice"},
+        {Claims{{{0, 3}, {1, 2}, {2, 3}}}, "disagree on the group's size: rank 0"}}) {
     for (const bool in_pool : {false, true}) {
       const GroupOptions options = fresh_group(3);
       on_threads(3, [&, claims = claims, text = text](unsigned index) {
@@ -106,7 +110,8 @@ TEST(Joining, KeepsOutWhoeverLacksTheSecret) {
     GroupOptions own = as_rank(options, rank);
     if (rank == 0) own.secret_file = path;
     own.timeout = rank == 0 ? 2s : 1s;
-    EXPECT_ERROR(timed_out, rank == 0 ? "rank 1 has not come" : "another token or secret", join(own));
+    EXPECT_ERROR(timed_out, rank == 0 ? "rank 1 has not come" : "another token or secret",
+                 join(own));
   });
   std::remove(path.c_str());
 }
@@ -117,7 +122,8 @@ TEST(Joining, WithBadSettingsSaysWhy) {
   EXPECT_ERROR(invalid_argument, "no rank 2 in a group of 2", join({.rank = 2, .size = 2}));
   EXPECT_ERROR(invalid_argument, "1 to 65536 ranks, not 0", join({.rank = 0, .size = 0}));
   EXPECT_ERROR(invalid_argument, "need a way to meet", join({.rank = 0, .size = 2}));
-  EXPECT_ERROR(invalid_argument, "DPDK only reaches", join({.rank = 0, .size = 1, .transport = Transport::dpdk}));
+  EXPECT_ERROR(invalid_argument, "DPDK only reaches",
+               join({.rank = 0, .size = 1, .transport = Transport::dpdk}));
   EXPECT_ERROR(unsupported, "RDMA cannot be used",
                join({.rank = 0, .size = 1, .transport = Transport::rdma, .rdma_devices = "off"}));
   EXPECT_ERROR(invalid_argument, "one address with no port",

@@ -26,7 +26,8 @@ TEST(StreamLine, GivesTheRightBytesOrAnErrorHoweverTheyAreCutOrChanged) {
   for (const std::uint32_t size : {0, 5, 16'384, 16'385, 50'001}) {
     const std::vector<std::byte> payload = random_bytes(size, size);
     const TappedLine sender(loop);
-    for (int copy = 0; copy < 2; ++copy) ASSERT_TRUE(sender.line->send({7, 8, size}, payload.data()));
+    for (int copy = 0; copy < 2; ++copy)
+      ASSERT_TRUE(sender.line->send({7, 8, size}, payload.data()));
     ASSERT_TRUE(sender.line->flush());
     std::vector<std::byte> wire(128_KiB);
     wire.resize(read(sender.tap.get(), wire.data(), wire.size()));

@@ -38,7 +38,8 @@ class RdmaLines : public EveryLine {
 };
 
 INSTANTIATE_TEST_SUITE_P(, RdmaLines,
-                         ::testing::ValuesIn(std::vector(node_rdma_devices() ? 1 : 0, Transport::rdma)),
+                         ::testing::ValuesIn(std::vector(node_rdma_devices() ? 1 : 0,
+                                                         Transport::rdma)),
                          [](const auto& /*each*/) { return "rdma"; });
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(RdmaLines);
 
@@ -71,7 +72,8 @@ TEST_P(RdmaLines, ThatAreAskedForOrInUseFailOnEveryRankWhenCut) {
       if (rank == 0) cut.emplace();
       meeting.arrive_and_wait();
       EXPECT_TRUE(throws(is_in_use ? ErrorCode::unavailable : ErrorCode::unsupported,
-                         "reports: transport retry counter exceeded", [&] { group.barrier().wait(); }));
+                         "reports: transport retry counter exceeded",
+                         [&] { group.barrier().wait(); }));
     });
   }
 }

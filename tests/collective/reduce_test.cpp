@@ -10,7 +10,8 @@
 namespace farspan::test {
 namespace {
 
-constexpr std::array kReductions{Reduction::sum, Reduction::product, Reduction::min, Reduction::max};
+constexpr std::array kReductions{Reduction::sum, Reduction::product, Reduction::min,
+                                 Reduction::max};
 
 /// A 16-bit format, worked out from its definition.
 struct Half {
@@ -24,7 +25,9 @@ struct Half {
     const int exponent = static_cast<int>(size >> fraction_bits);
     const double digits = size % (1U << fraction_bits) + (exponent == 0 ? 0 : 1U << fraction_bits);
     const double finite = std::ldexp(digits, std::max(exponent, 1) - bias() - fraction_bits);
-    return std::copysign(size > infinity() ? NAN : size == infinity() ? INFINITY : finite,
+    return std::copysign(size > infinity()    ? NAN
+                         : size == infinity() ? INFINITY
+                                              : finite,
                          bits == size ? 1 : -1);
   }
 
@@ -33,7 +36,8 @@ struct Half {
     const int exponent = std::clamp(std::ilogb(number), 1 - bias(), bias() + 1);
     const double digits = std::nearbyint(std::ldexp(std::abs(number), fraction_bits - exponent));
     const double size = std::ldexp(exponent + bias() - 1, fraction_bits) + digits;
-    return static_cast<unsigned>(std::min<double>(size, infinity())) | (std::signbit(number) ? 0x8000U : 0);
+    return static_cast<unsigned>(std::min<double>(size, infinity())) |
+           (std::signbit(number) ? 0x8000U : 0);
   }
 };
 
@@ -87,9 +91,16 @@ void expect_plain_type(Scalar type) {
   std::vector<Number> b(1001);
   std::memcpy(a.data(), random_bytes(8008, 1).data(), a.size() * sizeof(Number));
   std::memcpy(b.data(), random_bytes(8008, 2).data(), b.size() * sizeof(Number));
-  const std::array<Number, 8> odd{0, static_cast<Number>(-0.0), 1, Limits::max(), Limits::lowest(),
-                                  Limits::denorm_min(), Limits::infinity(), Limits::quiet_NaN()};
-  for (std::size_t i = 0; i < 64; ++i) std::tie(a[i], b[i]) = std::pair(odd.at(i / 8), odd.at(i % 8));
+  const std::array<Number, 8> odd{0,
+                                  static_cast<Number>(-0.0),
+                                  1,
+                                  Limits::max(),
+                                  Limits::lowest(),
+                                  Limits::denorm_min(),
+                                  Limits::infinity(),
+                                  Limits::quiet_NaN()};
+  for (std::size_t i = 0; i < 64; ++i)
+    std::tie(a[i], b[i]) = std::pair(odd.at(i / 8), odd.at(i % 8));
   expect_like_reference(type, a, b, reference<Number>, [](Number value) {
     return std::isnan(value) ? Limits::quiet_NaN() : static_cast<Number>(value / 3);
   });
@@ -109,7 +120,8 @@ TEST(Reductions, GiveTheDefinedBitsOnEveryProcessor) {
 }
 
 TEST(Reductions, RoundEveryHalfToNearest) {
-  for (const auto& [type, half] : {std::pair{Scalar::float16, Half{10}}, {Scalar::bfloat16, Half{7}}}) {
+  for (const auto& [type, half] :
+       {std::pair{Scalar::float16, Half{10}}, {Scalar::bfloat16, Half{7}}}) {
     std::vector<std::uint16_t> a;
     std::vector<std::uint16_t> b;
     // Each with one from anywhere, and with one of about its size.
@@ -141,7 +153,10 @@ TEST(Reductions, AverageHalvesWhoseSumWouldOverflow) {
   run_ranks(fresh_group(4), [](Group& group) {
     for (const Algorithm algorithm : collective::algorithms_of(Collective::all_reduce)) {
       std::vector numbers(70'001, Half{10}.bits(40'000 + 4096.0 * group.rank()));
-      group.all_reduce(numbers, numbers, Scalar::float16, Reduction::average, {.algorithm = algorithm}).wait();
+      group
+          .all_reduce(numbers, numbers, Scalar::float16, Reduction::average,
+                      {.algorithm = algorithm})
+          .wait();
       EXPECT_EQ(numbers, std::vector(70'001, Half{10}.bits(46'144)));
     }
   });

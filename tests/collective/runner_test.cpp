@@ -48,17 +48,20 @@ struct SimulatedRank final : collective::Runner::Lines {
         rank(own_rank),
         buffers(std::move(own_case)),
         order({buffers.collective, buffers.input, buffers.output, Scalar::uint64,
-               collective::reduces(buffers.collective) ? buffers.reduction : Reduction{}, buffers.root},
+               collective::reduces(buffers.collective) ? buffers.reduction : Reduction{},
+               buffers.root},
               rank, seating.size()),
         runner(*this, seating.size(), 16) {
     order.call.algorithm = algorithm;
     program.emplace(make_schedule(seating, order.shape(), rank));
     order.cut_into(program->schedule.parts);
-    runner.start(*program, order, false);
+    runner.load(*program);
+    runner.start(order, false);
   }
 
   transport::Line* line_to(unsigned peer) override {
-    return &lines.emplace_back(wiring.letters[{rank, peer}], wiring.letters[{peer, rank}], wiring.dice);
+    return &lines.emplace_back(wiring.letters[{rank, peer}], wiring.letters[{peer, rank}],
+                               wiring.dice);
   }
 
   Wiring& wiring;
@@ -83,8 +86,8 @@ TEST(Runner, NeitherDeadlocksNorOverwritesInAnyOrderOfEvents) {
       std::deque<SimulatedRank> ranks;
       for (unsigned rank = 0; rank < size; ++rank) {
         const bool in_place = (seed + (kind == Collective::all_to_all ? 0 : rank)) % 2 == 0;
-        ranks.emplace_back(wiring, seating, rank, Case(kind, count, root, in_place, rank, size, reduction),
-                           algorithm);
+        ranks.emplace_back(wiring, seating, rank,
+                           Case(kind, count, root, in_place, rank, size, reduction), algorithm);
       }
       // One rank is slow, so that the others get as far ahead as they may.
       for (unsigned idle = 0; idle < 1500; ++idle) {

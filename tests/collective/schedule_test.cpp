@@ -13,9 +13,11 @@ using collective::Shape;
 
 class EverySchedule : public ::testing::TestWithParam<std::pair<Collective, Algorithm>> {};
 
-INSTANTIATE_TEST_SUITE_P(, EverySchedule, ::testing::ValuesIn(every_algorithm()), [](const auto& each) {
-  return std::string(to_string(each.param.first)) + "_" + std::string(to_string(each.param.second));
-});
+INSTANTIATE_TEST_SUITE_P(, EverySchedule, ::testing::ValuesIn(every_algorithm()),
+                         [](const auto& each) {
+                           return std::string(to_string(each.param.first)) + "_" +
+                                  std::string(to_string(each.param.second));
+                         });
 
 TEST_P(EverySchedule, IsRightFor1To64Ranks) {
   const auto [kind, algorithm] = GetParam();
@@ -24,9 +26,12 @@ TEST_P(EverySchedule, IsRightFor1To64Ranks) {
                               make_seating(size, 5, 2, true)};
     // Each size meets each seating, each way of dividing, and both in place and out of it.
     for (unsigned turn = 0; turn < 3; ++turn) {
-      const auto divides = static_cast<Shape::Divides>(collective::reduces(kind) ? (turn + size) % 3 : 0);
-      for (unsigned root = 0; root < (collective::has_root(kind) ? size : 1); root += size <= 16 ? 1 : 7) {
-        const Shape shape{kind, algorithm, root, divides, kind == Collective::all_to_all && turn == 1};
+      const auto divides =
+          static_cast<Shape::Divides>(collective::reduces(kind) ? (turn + size) % 3 : 0);
+      for (unsigned root = 0; root < (collective::has_root(kind) ? size : 1);
+           root += size <= 16 ? 1 : 7) {
+        const Shape shape{kind, algorithm, root, divides,
+                          kind == Collective::all_to_all && turn == 1};
         ASSERT_EQ(check_schedules(seatings.at(turn), shape, (turn + size + root) % 2 == 0), "")
             << size << " ranks, seating " << turn << ", root " << root;
       }
@@ -87,7 +92,8 @@ TEST(Hierarchical, CrossesEachBoundaryOnceForEachPart) {
       EXPECT_EQ(between_hosts, seating.levels()[0].size() - 2);
       EXPECT_EQ(between_sockets, seating.levels()[1].size() - 2);
     }
-    EXPECT_GT(*std::min_element(sent_abroad.begin(), sent_abroad.end()), 0U) << "a rank's NIC is idle";
+    EXPECT_GT(*std::min_element(sent_abroad.begin(), sent_abroad.end()), 0U)
+        << "a rank's NIC is idle";
   }
 }
 
@@ -97,7 +103,8 @@ TEST(DoubleBinaryTree, HasNoRankForkInBothTrees) {
     for (const Collective kind : {Collective::all_reduce, Collective::broadcast}) {
       const Forest forest(seating, kind, Algorithm::tree, size / 3);
       for (unsigned rank = 0; rank < size; ++rank)
-        EXPECT_LE(forest.branch(0, rank).children.size() + forest.branch(1, rank).children.size(), 2U);
+        EXPECT_LE(forest.branch(0, rank).children.size() + forest.branch(1, rank).children.size(),
+                  2U);
     }
   }
 }

@@ -16,6 +16,7 @@
 
 #include "base/system.hpp"
 #include "codec/reduce.hpp"
+#include "device/backend.hpp"
 #include "device/cuda_driver.hpp"
 
 namespace farspan::nccl {
@@ -84,17 +85,28 @@ int current_device() {
   }
 }
 
-void wait_for(cuda::Result started, cuda::Stream stream) {
-  cuda::check(started, "copy");
-  cuda::check(cuda::driver().stream_synchronize(stream), "copy");
+/// In the stream's order. `bytes` go to `address` on the GPU, or come from there.
+void copy(const OpaqueCommunicator& own, HostBytes& bytes, const void* address, bool is_upload,
+          cuda::Stream stream) {
+  if (bytes.empty()) return;
+  const auto staging =
+      device::backend("cuda:" + std::to_string(own.device)).allocate_staging(bytes.size());
+  std::memcpy(staging->data(), bytes.data(), bytes.size());
+  const cuda::Driver& driver = cuda::driver();
+  cuda::check(is_upload ? driver.memcpy_to_device_async(cuda::address(address), staging->data(),
+                                                        bytes.size(), stream)
+                        : driver.memcpy_to_host_async(staging->data(), cuda::address(address),
+                                                      bytes.size(), stream),
+              "copy");
+  cuda::check(driver.stream_synchronize(stream), "copy");
+  std::memcpy(bytes.data(), staging->data(), bytes.size());
 }
 
 void send_all(OpaqueCommunicator& own) {
   for (const Work& work : own.work) {
     for (const auto& [peer, source, size] : work.sends) {
       HostBytes bytes(size);
-      if (size != 0)
-        wait_for(cuda::driver().memcpy_to_host_async(bytes.data(), cuda::address(source), size, work.stream), work.stream);
+      copy(own, bytes, source, false, work.stream);
       const std::lock_guard lock(mutex);
       own.world.mail[{own.rank, peer}].emplace_back(work.call, std::move(bytes));
     }
@@ -116,17 +128,16 @@ bool receive(OpaqueCommunicator& own, const Work& work) {
       if (work.reduction == Reduction{} || peer == 0) {
         result.insert(result.end(), bytes.begin(), bytes.end());
       } else {
-        codec::reducer(work.type, work.reduction).combine(result.data(), result.data(), bytes.data(), bytes.size());
+        codec::reducer(work.type, work.reduction)
+            .combine(result.data(), result.data(), bytes.data(), bytes.size());
       }
       box.pop_front();
     }
   }
   if (work.reduction == Reduction::average)
-    codec::reducer(work.type, work.reduction).divide(result.data(), result.data(), own.size, result.size());
-  if (!result.empty()) {
-    wait_for(cuda::driver().memcpy_to_device_async(cuda::address(work.target), result.data(), result.size(), work.stream),
-             work.stream);
-  }
+    codec::reducer(work.type, work.reduction)
+        .divide(result.data(), result.data(), own.size, result.size());
+  copy(own, result, work.target, true, work.stream);
   return true;
 }
 
@@ -136,7 +147,8 @@ void hang(OpaqueCommunicator& own, int fate) {
   cuda::driver().launch_host_function(
       own.hanging,
       [](void* each) {
-        while (!static_cast<Communicator>(each)->is_aborted) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        while (!static_cast<Communicator>(each)->is_aborted)
+          std::this_thread::sleep_for(std::chrono::milliseconds(1));
       },
       &own);
   if (fate == 2) own.failure = Result{6};
@@ -148,7 +160,8 @@ Result add(Communicator own, Work work) {
   require(current_device() == own->device, "another device is current");
   for (const Work& earlier : own->work) {
     for (const auto& [peer, source, size] : earlier.sends)
-      require(!work.call.starts_with("pair") || source != work.target, "it receives into what it sends");
+      require(!work.call.starts_with("pair") || source != work.target,
+              "it receives into what it sends");
   }
   own->work.push_back(std::move(work));
   in_group.push_back(own);
@@ -162,17 +175,19 @@ Scalar scalar_of(Type type) {
 }
 
 /// `to` and `from` are ranks, or -1 for all. With a `stride` each rank is sent its own part.
-Result add_collective(const char* name, const void* source, void* target, std::size_t count, Type type,
-                      std::optional<Operator> op, int from, int to, bool has_stride, Communicator own,
-                      cuda::Stream stream) {
+Result add_collective(const char* name, const void* source, void* target, std::size_t count,
+                      Type type, std::optional<Operator> op, int from, int to, bool has_stride,
+                      Communicator own, cuda::Stream stream) {
   using enum Reduction;
   Work work{.stream = stream, .target = target, .type = scalar_of(type)};
   if (op) work.reduction = std::array{sum, product, max, min, average}.at(static_cast<int>(*op));
-  work.call = fmt::format("{} {} {} {} {} {}", name, count, to_string(work.type), to_string(work.reduction), from, to);
+  work.call = fmt::format("{} {} {} {} {} {}", name, count, to_string(work.type),
+                          to_string(work.reduction), from, to);
   const std::size_t size = count * size_of(work.type);
   for (int peer = 0; peer < own->size; ++peer) {
     if ((from < 0 || from == own->rank) && (to < 0 || to == peer))
-      work.sends.emplace_back(peer, static_cast<const char*>(source) + (has_stride ? peer * size : 0), size);
+      work.sends.emplace_back(
+          peer, static_cast<const char*>(source) + (has_stride ? peer * size : 0), size);
     if ((to < 0 || to == own->rank) && (from < 0 || from == peer)) work.sources.push_back(peer);
   }
   return add(own, std::move(work));
@@ -200,7 +215,8 @@ Result ncclCommInitRankConfig(Communicator* made, int size, UniqueId id, int ran
   const int device = current_device();
   const std::lock_guard lock(mutex);
   World& world = worlds[id];
-  require(std::count(world.devices.begin(), world.devices.end(), device) == 0, "two ranks have one GPU");
+  require(std::count(world.devices.begin(), world.devices.end(), device) == 0,
+          "two ranks have one GPU");
   world.devices.push_back(device);
   ++world.joined;
   *made = new OpaqueCommunicator{world, size, rank, device};
@@ -256,8 +272,8 @@ Result ncclAllReduce(const void* source, void* target, std::size_t count, Type t
   return add_collective("all_reduce", source, target, count, type, op, -1, -1, false, own, stream);
 }
 
-Result ncclReduce(const void* source, void* target, std::size_t count, Type type, Operator op, int root,
-                  Communicator own, cuda::Stream stream) {
+Result ncclReduce(const void* source, void* target, std::size_t count, Type type, Operator op,
+                  int root, Communicator own, cuda::Stream stream) {
   return add_collective("reduce", source, target, count, type, op, -1, root, false, own, stream);
 }
 
@@ -266,14 +282,15 @@ Result ncclBroadcast(const void* source, void* target, std::size_t count, Type t
   return add_collective("broadcast", source, target, count, type, {}, root, -1, false, own, stream);
 }
 
-Result ncclAllGather(const void* source, void* target, std::size_t count, Type type, Communicator own,
-                     cuda::Stream stream) {
+Result ncclAllGather(const void* source, void* target, std::size_t count, Type type,
+                     Communicator own, cuda::Stream stream) {
   return add_collective("all_gather", source, target, count, type, {}, -1, -1, false, own, stream);
 }
 
-Result ncclReduceScatter(const void* source, void* target, std::size_t count, Type type, Operator op,
-                         Communicator own, cuda::Stream stream) {
-  return add_collective("reduce_scatter", source, target, count, type, op, -1, -1, true, own, stream);
+Result ncclReduceScatter(const void* source, void* target, std::size_t count, Type type,
+                         Operator op, Communicator own, cuda::Stream stream) {
+  return add_collective("reduce_scatter", source, target, count, type, op, -1, -1, true, own,
+                        stream);
 }
 
 Result ncclSend(const void* source, std::size_t count, Type type, int peer, Communicator own,
@@ -282,8 +299,10 @@ Result ncclSend(const void* source, std::size_t count, Type type, int peer, Comm
   return add(own, {fmt::format("pair {}", size), stream, {{peer, source, size}}});
 }
 
-Result ncclRecv(void* target, std::size_t count, Type type, int peer, Communicator own, cuda::Stream stream) {
-  return add(own, {fmt::format("pair {}", count * size_of(scalar_of(type))), stream, {}, {peer}, target});
+Result ncclRecv(void* target, std::size_t count, Type type, int peer, Communicator own,
+                cuda::Stream stream) {
+  return add(
+      own, {fmt::format("pair {}", count * size_of(scalar_of(type))), stream, {}, {peer}, target});
 }
 
 }  // extern "C"

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <cstring>
+
 #include "collective/fixture.hpp"
 #include "collective/signature.hpp"
 #include "cuda_double/gpu_support.hpp"
@@ -19,31 +21,38 @@ class OnGpu {
         scope_(device_.ordinal()),
         stream_(device_.ordinal()),
         bytes_(buffers.memory.size() * sizeof(std::uint64_t)),
-        memory_(device::backend(device_).allocate(bytes_)) {
+        memory_(device::backend(device_).allocate(bytes_)),
+        staging_(device::backend(device_).allocate_staging(bytes_)) {
+    std::memcpy(staging_->data(), buffers.memory.data(), bytes_);
     // The call must follow this, which nobody waits for.
-    must(cuda::driver().memcpy_to_device_async(cuda::address(memory_->data()), buffers.memory.data(), bytes_, stream_.get()));
+    must(cuda::driver().memcpy_to_device_async(cuda::address(memory_->data()), staging_->data(),
+                                               bytes_, stream_.get()));
     for (auto* span : {&buffers.input, &buffers.output}) {
       auto* const start = reinterpret_cast<std::uint64_t*>(memory_->data());
       *span = {start + (span->data() - buffers.memory.data()), span->size()};
     }
   }
 
+  ~OnGpu() { cuda::driver().stream_synchronize(stream_.get()); }
+
   [[nodiscard]] CallOptions options() const { return {.device = device_, .queue = stream_.get()}; }
 
   /// It relies on the stream's order alone.
   [[nodiscard]] bool is_right() const {
-    must(cuda::driver().memcpy_to_host_async(buffers_.memory.data(), cuda::address(memory_->data()), bytes_, stream_.get()));
+    must(cuda::driver().memcpy_to_host_async(staging_->data(), cuda::address(memory_->data()),
+                                             bytes_, stream_.get()));
     stream_.synchronize();
-    return buffers_.memory == buffers_.wanted;
+    return std::memcmp(staging_->data(), buffers_.wanted.data(), bytes_) == 0;
   }
 
  private:
-  Case& buffers_;
+  const Case& buffers_;
   const Device device_;
   const cuda::ContextScope scope_;
   const cuda::OwnedStream stream_;
   const std::size_t bytes_;
   const std::unique_ptr<device::Memory> memory_;
+  const std::unique_ptr<device::Memory> staging_;
 };
 
 class GpuGroup : public GpuTest {
@@ -69,11 +78,13 @@ TEST_F(GpuGroup, EveryCollectiveGoesThroughNcclInTheCallersQueue) {
       for (const std::uint64_t count : {0, 2, 600, 1001}) {
         for (const bool in_place : {false, true}) {
           const unsigned root = collective::has_root(kind) ? ++turn % group.size() : 0;
-          const Reduction reduction = count == 600 && !in_place ? Reduction::average : Reduction::sum;
+          const Reduction reduction =
+              count == 600 && !in_place ? Reduction::average : Reduction::sum;
           Case buffers(kind, count, root, in_place, group.rank(), group.size(), reduction);
           const OnGpu gpu(buffers, group.rank());
           const Call call = buffers.start(group, gpu.options());
-          EXPECT_TRUE(gpu.is_right()) << to_string(kind) << " of " << count << ", in place: " << in_place;
+          EXPECT_TRUE(gpu.is_right())
+              << to_string(kind) << " of " << count << ", in place: " << in_place;
           call.wait();
         }
       }
@@ -98,8 +109,9 @@ TEST_F(GpuGroupOnDouble, RanksThatBringTheirGpusCanSendAtOnce) {
             .wait();
       };
       if (brings) pass();
-      EXPECT_TRUE(brings ? ::testing::AssertionResult(gpu.is_right())
-                         : throws(ErrorCode::invalid_argument, "NCCL takes all ranks to start", pass));
+      EXPECT_TRUE(brings
+                      ? ::testing::AssertionResult(gpu.is_right())
+                      : throws(ErrorCode::invalid_argument, "NCCL takes all ranks to start", pass));
       group.barrier().wait();
     });
   }
@@ -148,9 +160,11 @@ TEST_F(GpuGroup, WrongArgumentsStartNothing) {
     Case buffers(Collective::all_reduce, 8, 0, true, 0, 1);
     const OnGpu gpu(buffers, 0);
     CallOptions options = gpu.options();
-    EXPECT_ERROR(invalid_argument, "cannot broadcast", group.broadcast(buffers.wanted, Scalar::uint64, 0, options));
-    EXPECT_ERROR(unsupported, "NCCL cannot reduce int16",
-                 group.all_reduce(buffers.input, buffers.output, Scalar::int16, Reduction::sum, options));
+    EXPECT_ERROR(invalid_argument, "cannot broadcast",
+                 group.broadcast(buffers.wanted, Scalar::uint64, 0, options));
+    EXPECT_ERROR(
+        unsupported, "NCCL cannot reduce int16",
+        group.all_reduce(buffers.input, buffers.output, Scalar::int16, Reduction::sum, options));
     buffers.start(group, options).wait();
     options.algorithm = Algorithm::ring;
     EXPECT_ERROR(unsupported, "NCCL chooses", buffers.start(group, options));

@@ -1,7 +1,11 @@
-"""PyTorch models, activations, optimizer state, caches and data in a pool."""
+"""PyTorch models, activations, optimizer state, caches and data in a pool.
+
+Importing it gives torch.distributed the back end "farspan".
+"""
 
 from typing import TYPE_CHECKING, Any
 
+from farspan.torch import _distributed
 from farspan.torch._activations import ActivationOffload, offload_activations
 from farspan.torch._array import Array
 from farspan.torch._dataset import ArrayDataset
@@ -18,6 +22,8 @@ if TYPE_CHECKING:
     from farspan.torch._prefix import PrefixReuse as PrefixReuse
     from farspan.torch._prefix import PrefixStats as PrefixStats
     from farspan.torch._prefix import reuse_prefixes as reuse_prefixes
+
+_distributed.register()
 
 __all__ = [
     "ActivationOffload",

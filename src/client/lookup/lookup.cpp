@@ -31,7 +31,8 @@ std::string Lookup::describe() const {
 void Lookup::check_arguments() const {
   region_->check_access(false);
   if (row_bytes() == 0)
-    fail(ErrorCode::invalid_argument, "a table has a width, and holds float32, float16 or bfloat16");
+    fail(ErrorCode::invalid_argument,
+         "a table has a width, and holds float32, float16 or bfloat16");
   const std::uint64_t size = region_->size();
   if (table_.offset > size || table_.rows > (size - table_.offset) / row_bytes()) {
     fail(ErrorCode::out_of_range, "{} rows of {} bytes from offset {} do not fit its {} bytes",

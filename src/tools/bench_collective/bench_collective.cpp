@@ -45,7 +45,9 @@ class Bench {
     Figures figures{agree_on(to_seconds(Clock::now() - start) * 1e6 / options_.iterations)};
     figures.algbw = static_cast<double>(row.bytes) / figures.microseconds / 1e3;
     const double others = 1 - 1.0 / group_.size();
-    figures.busbw = figures.algbw * (kind_ == all_reduce ? 2 * others : has_parts(kind_) ? others : 1);
+    figures.busbw = figures.algbw * (kind_ == all_reduce ? 2 * others
+                                     : has_parts(kind_)  ? others
+                                                         : 1);
     if (options_.checks == 0 || (in_place && kind_ == send)) return figures;
     std::array<std::uint64_t, 1> wrong{};
     for (std::uint64_t turn = 0; turn < options_.checks; ++turn) wrong[0] += check(row);
@@ -91,7 +93,9 @@ class Bench {
     }
   }
 
-  [[nodiscard]] unsigned previous() const { return (group_.rank() + group_.size() - 1) % group_.size(); }
+  [[nodiscard]] unsigned previous() const {
+    return (group_.rank() + group_.size() - 1) % group_.size();
+  }
 
   void repeat(const Row& row, std::uint64_t times) {
     constexpr std::size_t kMostUnderWay = 64;
@@ -121,7 +125,8 @@ class Bench {
   }
 
   void copy(Buffer to, Buffer from, device::Direction direction) const {
-    if (staging_ && to.size() != 0) backend_.make_copier(direction)->copy(to.data(), from.data(), to.size());
+    if (staging_ && to.size() != 0)
+      backend_.make_copier(direction)->copy(to.data(), from.data(), to.size());
   }
 
   std::uint64_t check(const Row& row) {
@@ -167,7 +172,8 @@ void run(Group& group, const Options& options, Device device,
     reductions.assign(options.reductions.begin(), options.reductions.end());
   std::vector<std::optional<unsigned>> roots;
   if (!is_any(kind, {reduce, broadcast, gather, scatter})) roots.emplace_back();
-  for (unsigned root = 0; (roots.empty() || roots[0]) && root < (options.root ? 1 : group.size()); ++root)
+  for (unsigned root = 0; (roots.empty() || roots[0]) && root < (options.root ? 1 : group.size());
+       ++root)
     roots.emplace_back(options.root.value_or(root));
   const unsigned parts = has_parts(kind) ? group.size() : 1;
 

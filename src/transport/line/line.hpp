@@ -12,9 +12,8 @@ struct Envelope {
   /// For its users.
   std::uint64_t digest = 0;
   std::uint64_t total = 0;
-  std::uint32_t bytes = 0;
-  /// For the line.
-  std::uint32_t check = 0;
+  std::uint64_t bytes = 0;
+  /// For the line: a checksum, or in shared memory a number.
   std::uint64_t stamp = 0;
 };
 static_assert(sizeof(Envelope) == 32);

@@ -26,9 +26,8 @@ RdmaLine::RdmaLine(rdma::Completions& completions, std::size_t nic, const std::s
       nic_(completions.fabric().nics().at(nic)),
       options_(std::move(options)),
       memory_(completions.fabric(), (kRooms + kPackets) * packet_bytes(options_) + 64, 1U << nic),
-      pair_(std::make_shared<rdma::QueuePair>(completions, nic_, gid,
-                                              static_cast<rdma::QueuePair::Owner&>(*this),
-                                              partition)),
+      pair_(std::make_shared<rdma::QueuePair>(
+          completions, nic_, gid, static_cast<rdma::QueuePair::Owner&>(*this), partition)),
       last_call_(loop_, [this] {
         if (ending_.empty()) ending_ = "it was closed";
         options_.on_wake();

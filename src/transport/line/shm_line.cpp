@@ -18,6 +18,26 @@ constexpr std::size_t kShmSlots = 128;
 /// Of the largest size. Two are the least, since a message does not wrap around.
 constexpr std::size_t kShmMessages = 4;
 
+constexpr std::size_t kMostClaimedBytes = 4_KiB;
+
+/// Starts taking a cache line for writing.
+void claim(const std::byte* address) {
+#ifdef __x86_64__
+  asm("prefetchw %0" : : "m"(*address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
+void full_fence() {
+#ifdef __SANITIZE_THREAD__
+  static std::atomic<unsigned> word;  // It knows no fences, and this is one too.
+  ++word;
+#else
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
+
 struct alignas(64) ShmSlot {
   /// Its stamp is written last, and counts the messages from 1.
   Envelope envelope;
@@ -77,10 +97,16 @@ class ShmLine final : public Line {
     slot.envelope.digest = envelope.digest;
     slot.envelope.total = envelope.total;
     slot.envelope.bytes = envelope.bytes;
-    // The order of this and the next load is what keeps the reader from sleeping through it.
-    std::atomic_ref(slot.envelope.stamp).store(++sent_);
+    std::atomic_ref(slot.envelope.stamp).store(++sent_, std::memory_order_release);
+    has_news_ = true;
     wake(out_.reader_sleeps);
     bytes_sent_ = stretch.end;
+    // The next is likely to be as large, and the reader's cache still has its room.
+    const Stretch next = place(bytes_sent_, envelope.bytes);
+    if (next.end - next.start <= kMostClaimedBytes && has_room(next.end)) {
+      for (std::size_t at = 0; at < next.end - next.start; at += 64)
+        claim(payload_of(out_, slot, next) + at);
+    }
     return true;
   }
 
@@ -105,13 +131,20 @@ class ShmLine final : public Line {
   void pop() override {
     if (std::exchange(bytes_received_, received_until_) != received_until_)
       in_.bytes_read.value.store(received_until_, std::memory_order_release);
-    in_.messages_read.value.store(++received_);
-    wake(in_.writer_sleeps);
+    in_.messages_read.value.store(++received_, std::memory_order_release);
+    has_news_ = true;
     // It may be set from before this message came.
     if (std::exchange(is_armed_, false)) in_.reader_sleeps.value = 0;
   }
 
-  bool flush() override { return true; }
+  bool flush() override {
+    if (!std::exchange(has_news_, false)) return true;
+    // The other end says that it sleeps and then looks once more, so one of the two sees the other.
+    full_fence();
+    wake(out_.reader_sleeps);
+    wake(in_.writer_sleeps);
+    return true;
+  }
 
   void arm() override {
     if (lacks_message_) in_.reader_sleeps.value = 1;
@@ -169,6 +202,7 @@ class ShmLine final : public Line {
   std::uint64_t received_ = 0;
   std::uint64_t bytes_received_ = 0;
   std::uint64_t received_until_ = 0;
+  bool has_news_ = false;
   bool lacks_room_ = false;
   bool lacks_message_ = false;
   bool is_armed_ = false;

@@ -4,7 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
-#include "codec/crc.hpp"
+#include "codec/xxh3.hpp"
 #include "transport/line/line.hpp"
 
 namespace farspan::transport {
@@ -18,9 +18,8 @@ constexpr std::size_t kMostGatheredBytes = 64_KiB;
 constexpr std::size_t padding_after(std::size_t bytes) { return -bytes % sizeof(Envelope); }
 constexpr std::array<std::byte, sizeof(Envelope)> kPadding{};
 
-std::uint32_t sum_message(const Envelope& envelope, const std::byte* payload) {
-  const std::uint32_t state = codec::crc32c(~0U, &envelope, offsetof(Envelope, check));
-  return codec::crc32c(state, payload, envelope.bytes);
+std::uint64_t sum_message(const Envelope& envelope, const std::byte* payload) {
+  return codec::xxh3(payload, envelope.bytes, codec::xxh3(&envelope, offsetof(Envelope, stamp), 0));
 }
 
 class StreamLine final : public Line, Loop::Watcher {
@@ -155,12 +154,12 @@ class StreamLine final : public Line, Loop::Watcher {
 }  // namespace
 
 Envelope seal(Envelope envelope, const std::byte* payload) {
-  envelope.check = sum_message(envelope, payload);
+  envelope.stamp = sum_message(envelope, payload);
   return envelope;
 }
 
 void check_message(const Envelope& envelope, const std::byte* payload) {
-  if (envelope.check != sum_message(envelope, payload))
+  if (envelope.stamp != sum_message(envelope, payload))
     fail(ErrorCode::corrupt, "a message was changed on its way, or its buffer while it was sent");
 }
 

@@ -114,6 +114,7 @@ void CostModel::add_load(Profile& profile, Collective collective, unsigned membe
     if (card.machine != seating_.card(member).machine) continue;
     const Schedule schedule = make_schedule(seating_, shape, rank);
     profile.parts = schedule.parts;
+    profile.slice_bytes = slice_bytes(schedule, seating_.message_bytes());
     std::set<std::tuple<bool, unsigned, unsigned>> batches;
     double overhead = kStepCost * static_cast<double>(schedule.steps.size());
     double rate = 0;
@@ -152,8 +153,7 @@ double CostModel::estimate(const Profile& profile, std::uint64_t bytes) const {
   const auto all = static_cast<double>(bytes);
   const double load = std::max(profile.rank_rate, profile.crossing_rate);
   // The first slices fill the pipeline, and the rest follow at the pace of its narrowest point.
-  const double first =
-      std::min(all, 1.0 * profile.parts * slice_bytes(profile.parts, seating_.message_bytes()));
+  const double first = std::min(all, 1.0 * profile.parts * profile.slice_bytes);
   const double filling = std::max(load, profile.way_rate / profile.parts);
   return profile.latency + profile.overhead + filling * first + load * (all - first);
 }

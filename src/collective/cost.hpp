@@ -24,6 +24,7 @@ class CostModel {
   struct Profile {
     Algorithm algorithm{};
     unsigned parts = 1;
+    std::size_t slice_bytes = 0;
     /// The longest way that a part takes.
     unsigned hops = 0;
     double latency = 0;

@@ -117,9 +117,9 @@ Program::Program(Schedule made) : schedule(std::move(made)), needs(schedule.step
   for (auto& [key, steps] : lists) queues.push_back({key.first, key.second, std::move(steps)});
 }
 
-std::size_t slice_bytes(unsigned parts, std::size_t message_bytes) {
-  return std::min<std::size_t>(message_bytes,
-                               std::max<std::size_t>(8_MiB / std::bit_ceil(parts), 16_KiB));
+std::size_t slice_bytes(const Schedule& schedule, std::size_t message_bytes) {
+  const std::size_t most = schedule.is_pipeline ? 256_KiB : 8_MiB / std::bit_ceil(schedule.parts);
+  return std::min(message_bytes, std::max<std::size_t>(most, 16_KiB));
 }
 
 }  // namespace farspan::collective

@@ -45,6 +45,6 @@ struct Program {
 };
 
 /// The size of a slice: at most a message, and small enough to bound the scratch of many parts.
-std::size_t slice_bytes(unsigned parts, std::size_t message_bytes);
+std::size_t slice_bytes(const Schedule& schedule, std::size_t message_bytes);
 
 }  // namespace farspan::collective

@@ -30,7 +30,7 @@ using transport::Line;
 
 void Runner::load(const Program& program) {
   program_ = &program;
-  whole_slice_bytes_ = slice_bytes(program.schedule.parts, message_bytes_);
+  whole_slice_bytes_ = slice_bytes(program.schedule, message_bytes_);
   open_.assign(program.peers.size(), nullptr);
   if (turns_.size() < program.queues.size()) turns_.resize(program.queues.size());
   progress_.resize(program.schedule.steps.size());

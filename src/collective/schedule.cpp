@@ -70,9 +70,9 @@ class Scheduler {
     const bool spreads = !gathers || shape_.collective == Collective::all_reduce;
     const unsigned rounds = std::max(forest.rounds(), 1U) * (gathers && spreads ? 2 : 1);
     made_.parts = forest.parts();
+    made_.is_pipeline = has_root(shape_.collective) || shape_.algorithm == Algorithm::tree;
     // Where every rank has a part, all are busy in each round, and a second slice only fills gaps.
-    if (!has_root(shape_.collective) && shape_.algorithm != Algorithm::tree)
-      made_.stride = (rounds + 1) / 2;
+    if (!made_.is_pipeline) made_.stride = (rounds + 1) / 2;
     for (unsigned part = 0; part < forest.parts(); ++part) {
       const Branch branch = forest.branch(part, rank_);
       if (gathers) flow_in(part, branch, spreads || !branch.parent ? kOutput : kSums);

@@ -69,6 +69,8 @@ struct Schedule {
   std::vector<Step> steps;
   unsigned parts = 1;
   unsigned stride = 1;
+  /// Most ranks are idle until the first slice has reached them.
+  bool is_pipeline = false;
 };
 
 Schedule make_schedule(const Seating& seating, const Shape& shape, unsigned rank);

@@ -2,14 +2,16 @@
 
 #include <map>
 #include <numeric>
+#include <set>
 
 namespace farspan::collective {
 namespace {
 
 /// A message stays in the second cache from its making to its use. TCP's are larger, since each
-/// takes system calls.
+/// takes system calls, but less so where shared memory must hold them too.
 constexpr std::size_t kMessageBytes = 64_KiB;
-constexpr std::size_t kTcpMessageBytes = 256_KiB;
+constexpr std::size_t kMixedMessageBytes = 256_KiB;
+constexpr std::size_t kTcpMessageBytes = 1_MiB;
 
 }  // namespace
 
@@ -44,9 +46,16 @@ Seating::Seating(std::vector<protocol::RankCard> cards)
     if (level.size() > before && level.size() <= size()) levels_.push_back(std::move(level));
   }
 
-  for (unsigned rank = 1; rank < size(); ++rank) {
-    if (transport(0, rank) == Transport::tcp) message_bytes_ = kTcpMessageBytes;
+  std::set<std::uint64_t> machines;
+  unsigned with_rdma = 0;
+  for (unsigned rank = 0; rank < size(); ++rank) {
+    if (transport(0, rank) == Transport::tcp) message_bytes_ = kMixedMessageBytes;
+    machines.insert(cards_[rank].machine);
+    with_rdma += cards_[rank].rdma_mbit_per_s != 0 ? 1 : 0;
   }
+  const bool has_others =
+      cards_[0].transport != Transport::tcp && (machines.size() < size() || with_rdma > 1);
+  if (message_bytes_ == kMixedMessageBytes && !has_others) message_bytes_ = kTcpMessageBytes;
 }
 
 Transport Seating::transport(unsigned a, unsigned b) const {

@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "base/pages.hpp"
 #include "base/units.hpp"
+#include "transport/line/handover.hpp"
 #include "transport/line/lifeline.hpp"
 #include "transport/line/line.hpp"
 
@@ -93,7 +94,8 @@ class ShmLine final : public Line {
       return false;
     }
     ShmSlot& slot = out_.slots[sent_ % kShmSlots];
-    if (envelope.bytes != 0) std::memcpy(payload_of(out_, slot, stretch), payload, envelope.bytes);
+    if (envelope.bytes != 0)
+      handover_.copy(payload_of(out_, slot, stretch), payload, envelope.bytes);
     slot.envelope.digest = envelope.digest;
     slot.envelope.total = envelope.total;
     slot.envelope.bytes = envelope.bytes;
@@ -193,6 +195,7 @@ class ShmLine final : public Line {
   ShmWay& out_;
   ShmWay& in_;
   Lifeline lifeline_;
+  Handover handover_;
 
   std::uint64_t sent_ = 0;
   std::uint64_t bytes_sent_ = 0;

@@ -35,7 +35,7 @@ SLOW_UNDER_ASAN := $(SLOW_UNDER_ASAN)|For1024Ranks
 SLOW_UNDER_TSAN := $(SLOW_UNDER_ASAN)|RandomOperations(On|With).*/shm|(Tenants|Encrypted).*/shm
 SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|RandomOperations(On[CO]|OnAn).*/tcp|EverySearch|Watch.pro
 SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|DemoCommand|WithoutFencing|ASplitValue|LargerThanAnyNode
-SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|EverySchedule|Runner.N|EveryHalf
+SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|EverySchedule|Runner.N|EveryHalf|EveryLine.[AE].*shm
 all_but = $(or $(ARGS),$(if $(WHOLE),,-E '$(1)'))
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)

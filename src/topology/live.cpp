@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <memory>
+#include <mutex>
 
 #include "base/fail.hpp"
 #include "topology/graph.hpp"
@@ -17,6 +18,9 @@ namespace {
 
 /// By way of its XML, so that a saved machine and a live one are read alike.
 Machine read_hwloc() {
+  // It calls libudev, which is for one thread at a time.
+  static std::mutex turn;
+  const std::lock_guard lock(turn);
   hwloc_topology_t tree = nullptr;
   if (hwloc_topology_init(&tree) != 0) fail_errno("start hwloc");
   const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner(tree,

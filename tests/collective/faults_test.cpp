@@ -226,7 +226,7 @@ TEST_P(EveryLine, EveryWaitEndsAndNamesAFrozenRank) {
   }
 }
 
-TEST(Faults, ARankThatNeverMakesTheCallIsNamedByTheDeadline) {
+TEST(GroupFaults, ARankThatNeverMakesTheCallIsNamedByTheDeadline) {
   const Job job(fresh_group(4), 1, [](Group& group) {
     if (group.rank() != 1) group.barrier({.deadline = 1s * kSlowdown}).wait();
   });
@@ -234,7 +234,7 @@ TEST(Faults, ARankThatNeverMakesTheCallIsNamedByTheDeadline) {
              AllOf(HasSubstr(job.name(1)), HasSubstr("has not made the call")), 1500ms);
 }
 
-TEST(Faults, ARankThatDiesBeforeItHasALineIsNamed) {
+TEST(GroupFaults, ARankThatDiesBeforeItHasALineIsNamed) {
   for (const unsigned victim : {3, 1}) {
     const Job job(fresh_group(4), victim, [&](Group& group) {
       std::array<float, 1> number{};
@@ -245,7 +245,7 @@ TEST(Faults, ARankThatDiesBeforeItHasALineIsNamed) {
   }
 }
 
-TEST(Faults, ARankThatHasLeftIsNamed) {
+TEST(GroupFaults, ARankThatHasLeftIsNamed) {
   for (const unsigned victim : {2, 0}) {
     const Job job(fresh_group(4), victim, [&](Group& group) {
       group.rank() == victim ? group.close() : group.barrier().wait();
@@ -255,7 +255,7 @@ TEST(Faults, ARankThatHasLeftIsNamed) {
   }
 }
 
-TEST(Faults, AreNotSeenInRanksThatAreOnlySlowOrHaveFinished) {
+TEST(GroupFaults, AreNotSeenInRanksThatAreOnlySlowOrHaveFinished) {
   const Job job(fresh_group(4), 3, [](Group& group) {
     std::array<float, 1> number{};
     // A chain of waits that ends at a rank which is busy, and then two that outlast the others.
@@ -271,7 +271,7 @@ TEST(Faults, AreNotSeenInRanksThatAreOnlySlowOrHaveFinished) {
   for (const Ending* ending : job.survivors) EXPECT_STREQ(ending->text.data(), "");
 }
 
-TEST(Faults, AreNotSeenInAWaitThatAnotherThreadWillEnd) {
+TEST(GroupFaults, AreNotSeenInAWaitThatAnotherThreadWillEnd) {
   const Job job(fresh_group(2), {}, [](Group& group) {
     std::array<float, 2> numbers{};
     std::thread([&] { group.barrier().wait(); }).join();

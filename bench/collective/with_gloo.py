@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+from typing import Any
 
 import farspan.torch  # noqa: F401
 import torch
@@ -31,7 +32,10 @@ def main(turns: int, seconds: float, sizes: list[int]) -> None:
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, {cores[int(os.environ["RANK"]) % len(cores)]})
     dist.init_process_group("gloo")
-    groups = {"farspan": dist.new_group(backend="farspan"), "peer": dist.new_group(backend="gloo")}
+    groups: dict[str, Any] = {
+        "farspan": dist.new_group(backend="farspan"),
+        "peer": dist.new_group(backend="gloo"),
+    }
     for size in sizes:
         tensor = torch.empty(size // 4)
         calls = {}

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -54,6 +55,8 @@ struct GroupOptions {
   /// This rank's GPU. If all ranks have one, NCCL starts while they join, and not at the first
   /// call with GPU buffers.
   Device device{};
+  /// Ends the wait for the other ranks, as ErrorCode::cancelled.
+  std::stop_token stop{};
 
   // A field that is left empty takes its FARSPAN_* variable, or else its default. docs/settings.md
   // lists both. The names of the first four begin with "group-" there.
@@ -216,8 +219,8 @@ class FARSPAN_API Group {
 [[nodiscard]] FARSPAN_API Group join(const GroupOptions& options = {});
 
 /// Starts listening for a group that this process is to join as rank 0. Returns the text for
-/// GroupOptions::invitation, which lets in whoever has it. Here `address` is any host of the job,
-/// and only tells which network to listen on.
+/// GroupOptions::invitation, which lets in whoever has it, until that group ends. Here `address` is
+/// any host of the job, and only tells which network to listen on.
 [[nodiscard]] FARSPAN_API std::string invite(const GroupOptions& options = {});
 
 }  // namespace farspan

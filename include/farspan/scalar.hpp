@@ -47,8 +47,8 @@ constexpr std::size_t size_of(Scalar type) {
   return 0;
 }
 
-/// Integers wrap around, and their average is rounded towards zero. A NaN outranks every number,
-/// also in `min` and `max`.
+/// Integers wrap around, also in the sum that an average divides towards zero. A NaN outranks every
+/// number, also in `min` and `max`.
 enum class Reduction : std::uint8_t { sum = 1, product, min, max, average };
 
 /// The enumerator's name.

@@ -140,7 +140,7 @@ def to_word(text: str, what: str) -> str:
 
 def to_count(value: SupportsIndex, what: str) -> int:
     if not isinstance(value, SupportsIndex) or not 0 <= operator.index(value) < 1 << 32:
-        raise InvalidArgumentError(f"{what} is a whole number from 0, not {value!r}")
+        raise InvalidArgumentError(f"{what} is a whole number from 0 to 2**32 - 1, not {value!r}")
     return operator.index(value)
 
 

@@ -24,7 +24,7 @@ class Options(TypedDict, total=False):
     #: What the buffers hold, if they do not say or say something else.
     dtype: object
     algorithm: Algorithm
-    #: Any number, which the ranks must agree on too.
+    #: A number of 32 bits, which the ranks must agree on too.
     tag: int
     #: For buffers on a GPU.
     queue: Queue

@@ -116,9 +116,23 @@ Held<Group> join_group(const Held<Pool>* pool, const nb::bytes& name, std::optio
   settings.size = size;
   settings.invitation = invitation;
   settings.device = device;
-  return Held(run_interruptibly([settings, own = pool != nullptr ? pool->get() : nullptr] {
-    return own ? own->join(settings) : join(settings);
-  }));
+  std::stop_source stopper;
+  settings.stop = stopper.get_token();
+  // Its future is ready once the joining thread has let go of it.
+  auto holder = std::make_shared<std::promise<void>>();
+  const std::future<void> ending = holder->get_future();
+  try {
+    return Held(run_interruptibly(
+        [settings, holder = std::move(holder), own = pool != nullptr ? pool->get() : nullptr] {
+          return own ? own->join(settings) : join(settings);
+        }));
+  } catch (const nb::python_error&) {
+    // After Ctrl-C the rank must be free for another try.
+    stopper.request_stop();
+    const Unlocked unlocked;
+    ending.wait_for(3s);
+    throw;
+  }
 }
 
 auto explain_choice(const Held<Group>& self, std::string_view collective, std::uint64_t size) {

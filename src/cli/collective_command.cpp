@@ -227,6 +227,11 @@ void add_collective_command(Command& parent) {
     if (text != "0")
       fail(ErrorCode::invalid_argument, "a graph's replay would skip the ranks' agreement");
   });
+  for (const char* name : {"-R,--local_register", "-C,--report_cputime"}) {
+    add(name, "0", "", "Not supported", [](std::string_view text) {
+      if (text != "0") fail(ErrorCode::invalid_argument, "only 0 is supported");
+    });
+  }
   add("-J,--output_file", "FILE", "", "Also write what --json prints there",
       text_into(bench->file));
   add("--device", "host|cuda", "host", "Where the buffers are; with cuda each rank takes a GPU",

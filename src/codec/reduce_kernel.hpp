@@ -91,8 +91,8 @@ template <class Number>
 Vector<Number> with_one_nan(Vector<Number> values) {
   if constexpr (std::is_floating_point_v<Number>) {
     constexpr Number kNan = std::numeric_limits<Number>::quiet_NaN();
-    return values == values ? values
-                            : Vector<Number>{} + kNan;  // NOLINT(misc-redundant-expression)
+    // NOLINTNEXTLINE(misc-redundant-expression)
+    return values == values ? values : Vector<Number>{} + kNan;
   }
   return values;
 }

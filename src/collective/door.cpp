@@ -27,7 +27,7 @@ std::optional<Ticket> Ticket::parse(std::string_view text) {
   const std::string_view digits = text.substr(kTicketPrefix.size());
   Ticket ticket{0, std::string(digits.substr(kDoorDigits, kNonceDigits)),
                 std::string(text.substr(kAddressStart))};
-  std::from_chars(digits.data(), digits.data() + kDoorDigits, ticket.door, 16);
+  std::from_chars(digits.begin(), digits.begin() + kDoorDigits, ticket.door, 16);
   return ticket.text() == text ? std::optional(ticket) : std::nullopt;
 }
 

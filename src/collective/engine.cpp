@@ -14,8 +14,9 @@ constexpr Duration kAskEvery = 200ms;
 constexpr Duration kWarnAfter = 30s;
 /// How long a rank that cannot go on waits for the referee's better explanation.
 constexpr Duration kVerdictWait = 3s;
-/// If rank 0 has died, it may have finished the call first. Then the others soon do.
+/// A rank that has died may have finished the call first. Then the others soon do.
 constexpr Duration kOrphanWait = 2s;
+constexpr Duration kGpuOrphanWait = 5s;
 /// Nothing wakes the loop when a GPU finishes.
 constexpr Duration kGpuPoll = 250us;
 /// Looks at shared memory before the loop's other work gets its turn.
@@ -72,6 +73,7 @@ bool Engine::dash(Order& order) {
   const std::size_t steps_taken = collectives_.runner.dash(order);
   const bool is_done = steps_taken == program.schedule.steps.size();
   if (is_done) collectives_.latest = order.call;
+  has_finished_ |= is_done;
   collectives_.steps_taken = is_done ? 0 : steps_taken;
   return is_done;
 }
@@ -135,6 +137,7 @@ bool Engine::advance(Track& track) {
     if (!track.runner.is_done()) return has_moved;
   }
   track.is_running = track.has_warned = false;
+  has_finished_ = true;
   call.finish(nullptr);
   track.calls.pop_front();
   return true;
@@ -197,6 +200,7 @@ void Engine::tick() {
   advance_all();
   // A job that was suspended as a whole has lost no rank.
   const bool was_stopped = now - std::exchange(ticked_at_, now) > 40 * kTick;
+  if (std::exchange(has_finished_, false)) finished_at_ = now;
   for (Track* track : std::vector(active_)) {
     track->has_moved |= was_stopped;
     if (!ending_) watch_over(*track, now);
@@ -215,10 +219,12 @@ void Engine::tick() {
 void Engine::watch_over(Track& track, Clock::time_point now) {
   if (std::exchange(track.has_moved, false)) track.moved_at = now;
   const Signature& call = track.calls.front()->order.call;
-  const Duration still = now - track.moved_at;
+  // A receive may be made long before it is due, so a pair's time runs only while nothing finishes.
+  const Clock::time_point since =
+      is_pairwise(call.collective) ? std::max(track.moved_at, finished_at_) : track.moved_at;
   // Its last move was up to a tick before that, and the error is to come within the time.
   const Duration patience = timeout_ - std::min(2 * kTick, timeout_ / 4);
-  track.expires_at = track.calls.front()->deadline.value_or(track.moved_at + patience);
+  track.expires_at = track.calls.front()->deadline.value_or(since + patience);
   for (const auto& each : track.calls)
     track.expires_at = std::min(track.expires_at, each->deadline.value_or(track.expires_at));
   ticker_.fire_by(track.expires_at);
@@ -234,17 +240,21 @@ void Engine::watch_over(Track& track, Clock::time_point now) {
     return give_up(
         {trouble.code, describe_trouble(rank_, trouble) + (report.empty() ? "" : "; ") + report});
   }
-  if (is_alone && !is_pairwise(call.collective) && &track != &on_gpu_ &&
-      (call.number > liaison_.last_collective() ||
-       (liaison_.has_referee_died() && still >= kOrphanWait)))
+  if (is_alone && &track == &collectives_ && call.number > liaison_.last_collective())
     return give_up({ErrorCode::unavailable, liaison_.absence()});
+  // Otherwise a line to the dead rank tells the referee.
+  const bool is_orphan = (is_alone || &track == &on_gpu_) && liaison_.knows_of_death(call);
+  if (!is_orphan) track.orphaned_at = now;
+  if (now - std::max(track.orphaned_at, track.moved_at) >=
+      (&track == &on_gpu_ ? kGpuOrphanWait : kOrphanWait))
+    return give_up({ErrorCode::unavailable, is_alone ? liaison_.absence() : liaison_.report(call)});
   if (now >= track.expires_at) {
     return give_up(make_error(ErrorCode::timed_out, "the time for rank {}'s {} has run out: {}",
                               rank_, name_call(call), explain(track)));
   }
   // In a collective all wait alike, and a few of them are enough to say so.
   const bool speaks = is_pairwise(call.collective) || rank_ == 0 || rank_ + 1 == seating_.size();
-  if (still >= kWarnAfter && speaks && !std::exchange(track.has_warned, true)) {
+  if (now - since >= kWarnAfter && speaks && !std::exchange(track.has_warned, true)) {
     log::warning("rank {} has waited {} in {}, {}: {}", rank_, format_duration(kWarnAfter),
                  name_call(call), describe(call), explain(track));
   }

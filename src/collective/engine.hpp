@@ -54,6 +54,7 @@ class Engine final : transport::Loop::Poller {
     bool has_moved = false;
     Clock::time_point moved_at;
     Clock::time_point expires_at;
+    Clock::time_point orphaned_at;
     std::optional<Clock::time_point> troubled_at;
     bool has_warned = false;
   };
@@ -94,6 +95,9 @@ class Engine final : transport::Loop::Poller {
 
   bool is_armed_ = false;
   bool is_ticking_ = false;
+  /// Whether any call has since the last tick, and when one last had.
+  bool has_finished_ = false;
+  Clock::time_point finished_at_;
   Clock::time_point ticked_at_;
   Clock::time_point asked_at_;
   transport::Loop::Timer ticker_{loop_, [this] { tick(); }};

@@ -74,8 +74,9 @@ transport::SocketAddress referee_address(const Ticket& ticket, Duration limit) {
   if (transport::is_local(ticket.door)) return transport::local_address(ticket.door);
   const auto address = transport::resolve(transport::HostPort::parse(ticket.address), limit)[0];
   if (!address.is_loopback()) return address;
-  fail(ErrorCode::not_found,
-       "it has gone, or listens only on another machine's loopback; set group-host there");
+  fail(
+      ErrorCode::not_found,
+      "it no longer waits for this group; or it is on another machine, and needs group-host there");
 }
 
 }  // namespace
@@ -132,6 +133,7 @@ void Group::meet() {
     for (Duration pause = 2ms;; pause = std::min<Duration>(2 * pause, 200ms)) {
       const std::optional<Error> cause = try_venue(deadline);
       if (!cause) break;
+      if (settings_.stop.stop_requested()) fail(ErrorCode::cancelled, "it has been cancelled");
       const Clock::time_point now = Clock::now();
       if (rank() == 0 && cause->code() != ErrorCode::busy &&
           now >= std::min(deadline, start + kLinger)) {
@@ -217,9 +219,12 @@ std::optional<Error> Group::try_to_join(const Ticket& ticket, std::optional<Door
       if (report.empty()) report = "some ranks have not come";
       if (Clock::now() - start >= kJoinWarning && !std::exchange(has_warned, true))
         log::warning("rank 0 waits for its group, but {}", report);
-      if (Clock::now() < deadline) return;
-      const Error error = make_error(ErrorCode::timed_out, "{} within {}", report,
-                                     format_duration(*settings_.timeout));
+      const bool stops = settings_.stop.stop_requested();
+      if (Clock::now() < deadline && !stops) return;
+      const Error error =
+          stops ? make_error(ErrorCode::cancelled, "rank {} has stopped waiting", rank())
+                : make_error(ErrorCode::timed_out, "{} within {}", report,
+                             format_duration(*settings_.timeout));
       liaison_->give_up(error);
       on_verdict(error);
     });
@@ -228,7 +233,8 @@ std::optional<Error> Group::try_to_join(const Ticket& ticket, std::optional<Door
   if (!joining.is_final) return joining.error;
   if (!joining.error) return std::nullopt;
   const Clock::time_point until = std::min(deadline, Clock::now() + kLinger);
-  while (is_host && Clock::now() < until && on_loop([&] { return referee_->expects_more(); }))
+  while (is_host && Clock::now() < until && !settings_.stop.stop_requested() &&
+         on_loop([&] { return referee_->expects_more(); }))
     std::this_thread::sleep_for(10ms);
   throw Error(*joining.error);
 }
@@ -268,7 +274,10 @@ void Group::on_gone(std::span<const std::uint32_t> ranks) {
 }
 
 protocol::RankState Group::state() const {
-  return engine_ ? engine_->state() : protocol::RankState();
+  protocol::RankState state = engine_ ? engine_->state() : protocol::RankState();
+  // Another thread may have made its first call since the wait began.
+  if (has_other_callers_) state.blocked.clear();
+  return state;
 }
 
 }  // namespace farspan::collective

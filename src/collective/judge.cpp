@@ -97,19 +97,44 @@ std::optional<Verdict> find_differing_pair(Witnesses witnesses) {
   return std::nullopt;
 }
 
+Verdict blame_absence(Witnesses witnesses, unsigned needed) {
+  Clauses clauses;
+  for (unsigned rank = 0; rank < witnesses.size(); ++rank) {
+    if (rank == needed || witnesses[rank].presence == Presence::died)
+      clauses.add(describe_absence(rank, witnesses[rank]));
+  }
+  return {ErrorCode::unavailable, clauses.text()};
+}
+
+/// A rank cannot have finished a collective that it, or any other, had not made when it went.
+std::optional<Verdict> find_missing_rank(Witnesses witnesses) {
+  Signature call{.collective = Collective::barrier};
+  for (const Witness& witness : witnesses) {
+    const Signature* pending = in_sequence(witness.state.pending, call);
+    if (pending != nullptr && witness.presence == Presence::here)
+      call.number = std::max(call.number, pending->number);
+  }
+  unsigned losses = 0;
+  for (const Witness& witness : witnesses) {
+    if (call.number != 0 && !has_made(witness, call))
+      losses = std::max(losses, witness.losses_before);
+  }
+  for (unsigned rank = 0; call.number != 0 && rank < witnesses.size(); ++rank) {
+    const Witness& witness = witnesses[rank];
+    if (witness.presence == Presence::left ? !has_made(witness, call)
+                                           : witness.loss != 0 && witness.loss <= losses)
+      return blame_absence(witnesses, rank);
+  }
+  return std::nullopt;
+}
+
 std::optional<Verdict> find_trouble(Witnesses witnesses) {
   std::optional<Verdict> verdict;
   for (unsigned rank = 0; rank < witnesses.size(); ++rank) {
     for (const protocol::Trouble& trouble : witnesses[rank].state.troubles) {
       if (trouble.code == ErrorCode::unavailable && trouble.peer < witnesses.size() &&
-          witnesses[trouble.peer].presence != Presence::here) {
-        Clauses clauses;
-        for (unsigned gone = 0; gone < witnesses.size(); ++gone) {
-          if (gone == trouble.peer || witnesses[gone].presence == Presence::died)
-            clauses.add(describe_absence(gone, witnesses[gone]));
-        }
-        return Verdict{ErrorCode::unavailable, clauses.text()};
-      }
+          witnesses[trouble.peer].presence != Presence::here)
+        return blame_absence(witnesses, trouble.peer);
       // One end's reason is often only that the other has given up.
       if (!verdict || verdict->code == ErrorCode::unavailable)
         verdict = Verdict{trouble.code, describe_trouble(rank, trouble), false};
@@ -149,11 +174,17 @@ std::optional<Verdict> find_circle(Witnesses witnesses) {
 }  // namespace
 
 std::optional<Verdict> judge(Witnesses witnesses) {
-  for (const auto find :
-       {find_differing_collectives, find_differing_pair, find_trouble, find_circle}) {
+  for (const auto find : {find_differing_collectives, find_differing_pair, find_missing_rank,
+                          find_trouble, find_circle}) {
     if (auto verdict = find(witnesses)) return verdict;
   }
   return std::nullopt;
+}
+
+bool has_dead_partner(Witnesses witnesses, const Signature& call) {
+  const auto [first, end] = partners(witnesses, call);
+  return std::any_of(witnesses.begin() + first, witnesses.begin() + end,
+                     [](const Witness& witness) { return witness.presence == Presence::died; });
 }
 
 std::string explain_wait(Witnesses witnesses, unsigned rank, const Signature& call) {

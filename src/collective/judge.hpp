@@ -14,6 +14,9 @@ struct Witness {
   protocol::RankState state{};
   /// For how long it has owed an answer.
   Duration silence{};
+  /// Its place among the ranks that have gone, from 1; and how many had, before it told its state.
+  unsigned loss = 0;
+  unsigned losses_before = 0;
 };
 
 struct Verdict {
@@ -25,6 +28,8 @@ struct Verdict {
 
 /// Why the group cannot go on, if that is certain. `witnesses` are by rank.
 std::optional<Verdict> judge(std::span<const Witness> witnesses);
+
+bool has_dead_partner(std::span<const Witness> witnesses, const Signature& call);
 
 /// Who holds up a call of `rank`.
 std::string explain_wait(std::span<const Witness> witnesses, unsigned rank, const Signature& call);

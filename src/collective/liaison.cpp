@@ -74,6 +74,11 @@ std::string Liaison::report(const std::optional<Signature>& call) const {
   return is_for_it && absence_.empty() ? report_.text : "";
 }
 
+bool Liaison::knows_of_death(const Signature& call) const {
+  if (has_referee_died_) return !is_pairwise(call.collective) || call.root == 0;
+  return report_.code == ErrorCode::unavailable && report_.calls == std::vector{call};
+}
+
 void Liaison::give_up(const Error& error) {
   // Rank 0 may end before its loop has another turn.
   if (referee_ != nullptr) referee_->rule(error.code(), error.what());

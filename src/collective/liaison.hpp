@@ -28,11 +28,12 @@ class Liaison {
   void ask(const std::optional<Signature>& call, ErrorCode trouble = {});
   /// The latest answer to that, or else why there is none. Empty if it is too early to say.
   [[nodiscard]] std::string report(const std::optional<Signature>& call) const;
+  /// Whether a rank that takes part in the call is known to have died.
+  [[nodiscard]] bool knows_of_death(const Signature& call) const;
   /// How rank 0 has gone, if it has.
   [[nodiscard]] const std::string& absence() const { return absence_; }
   /// Once it has gone: the number of a collective after which it has made none.
   [[nodiscard]] std::uint64_t last_collective() const { return last_collective_; }
-  [[nodiscard]] bool has_referee_died() const { return has_referee_died_; }
 
   /// Each of these ends the talk. The first breaks the group on every rank.
   void give_up(const Error& error);

@@ -87,8 +87,8 @@ class NcclWork {
   const Order& order_;
   const unsigned rank_;
   const unsigned size_;
-  const nccl::Communicator communicator_;
-  const cuda::Stream stream_;
+  nccl::Communicator communicator_;
+  cuda::Stream stream_;
 };
 
 /// 0 for a buffer that this rank does not use.

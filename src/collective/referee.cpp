@@ -33,7 +33,12 @@ void Referee::admit(std::shared_ptr<Talk> talk, protocol::RankCard card) {
     claimants_.push_back({std::move(talk), std::move(card)});
     return want_round({});
   }
-  ++arrivals_;
+  // Only a mismatch holds for those who come late. Others, and those who try again, get a new
+  // group.
+  const bool is_new = arrivals_.emplace(card.rank, card.process).second;
+  if (verdict_ && (!is_new || verdict_->code != ErrorCode::mismatch))
+    return dismiss(std::move(talk), {Kind::later});
+  ++arrival_count_;
   largest_size_ = std::max(largest_size_, card.size);
   if (const std::string conflict = find_conflict(card); !conflict.empty())
     rule(ErrorCode::mismatch, conflict);
@@ -43,7 +48,7 @@ void Referee::admit(std::shared_ptr<Talk> talk, protocol::RankCard card) {
                     [this, rank](const Error& /*error*/) { lose(rank, Witness::Presence::died); }};
   witnesses_[rank].process = card.process;
   seats_[rank] = {std::move(talk), std::move(card), {}, {}};
-  if (arrivals_ == own_.size) form();
+  if (arrival_count_ == own_.size) form();
 }
 
 std::string Referee::find_conflict(const protocol::RankCard& card) const {
@@ -96,6 +101,7 @@ void Referee::hear(unsigned rank, GroupMessage& message) {
       want_round(message.code == ErrorCode{} ? kRoundPause : kSuspicionPause);
   } else if (message.kind == Kind::state || message.kind == Kind::leave) {
     witnesses_[rank].state = std::move(message.state);
+    witnesses_[rank].losses_before = seat.losses_at_poll;
     if (message.kind == Kind::leave) return lose(rank, Witness::Presence::left);
     if (std::exchange(seat.polled_at, {}) && --owed_ == 0 && is_in_round_) end_round();
   }
@@ -103,6 +109,7 @@ void Referee::hear(unsigned rank, GroupMessage& message) {
 
 void Referee::lose(unsigned rank, Witness::Presence how) {
   witnesses_[rank].presence = how;
+  witnesses_[rank].loss = ++losses_;
   seats_[rank].talk.reset();
   if (!is_formed_) rule(ErrorCode::unavailable, describe_absence(rank, witnesses_[rank]));
   // That is no fault yet, since it may have finished all calls that the others are in.
@@ -132,6 +139,11 @@ void Referee::dismiss(std::shared_ptr<Talk> talk, const GroupMessage& message) {
   (*entry)->handlers.on_end = [this, entry](const Error& /*error*/) { dismissed_.erase(entry); };
 }
 
+bool Referee::expects_more() const {
+  return !is_formed_ && verdict_ && verdict_->code == ErrorCode::mismatch &&
+         arrival_count_ < largest_size_;
+}
+
 bool Referee::is_flushed() const {
   return std::all_of(seats_.begin(), seats_.end(),
                      [](const Seat& seat) { return !seat.talk || seat.talk->is_flushed(); });
@@ -159,6 +171,7 @@ void Referee::start_round() {
     if (!seat.talk || seat.polled_at) continue;
     seat.talk->say(text);
     seat.polled_at = round_started_at_;
+    seat.losses_at_poll = losses_;
     ++owed_;
   }
   timer_.fire_by(round_started_at_ + (owed_ == 0 ? 0s : kLongestRound));
@@ -181,8 +194,10 @@ void Referee::end_round() {
   for (unsigned rank = 0; rank < own_.size; ++rank) {
     Seat& seat = seats_[rank];
     const std::optional<Signature> call = std::exchange(seat.question, {});
-    if (call && seat.talk)
-      seat.talk->say({Kind::report, {}, explain_wait(witnesses_, rank, *call), {}, {*call}});
+    if (!call || !seat.talk) continue;
+    const ErrorCode code =
+        has_dead_partner(witnesses_, *call) ? ErrorCode::unavailable : ErrorCode{};
+    seat.talk->say({Kind::report, code, explain_wait(witnesses_, rank, *call), {}, {*call}});
   }
   if (wants_another_) want_round(kSuspicionPause);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <set>
 
 #include "collective/judge.hpp"
 #include "collective/talk.hpp"
@@ -23,7 +24,7 @@ class Referee {
   /// Whether all that it has said has been sent.
   [[nodiscard]] bool is_flushed() const;
   /// Whether the group could not be formed, and some that it may have are yet to hear why.
-  [[nodiscard]] bool expects_more() const { return !is_formed_ && arrivals_ < largest_size_; }
+  [[nodiscard]] bool expects_more() const;
 
  private:
   struct Seat {
@@ -32,6 +33,7 @@ class Referee {
     std::optional<Clock::time_point> polled_at;
     /// The call that it wants a report on.
     std::optional<Signature> question;
+    unsigned losses_at_poll = 0;
   };
   /// One that claims a seat in a group that has been formed.
   struct Claimant {
@@ -58,7 +60,10 @@ class Referee {
   std::vector<Claimant> claimants_;
   /// Those that have been told to go, until they do.
   std::list<std::shared_ptr<Talk>> dismissed_;
-  unsigned arrivals_ = 0;
+  /// Ranks and their processes.
+  std::set<std::pair<unsigned, std::string>> arrivals_;
+  unsigned arrival_count_ = 0;
+  unsigned losses_ = 0;
   unsigned largest_size_ = 0;
   bool is_formed_ = false;
   std::optional<GroupMessage> verdict_;

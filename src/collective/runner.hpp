@@ -63,7 +63,7 @@ class Runner {
 
   void take(const Order& order, bool is_dry);
   [[nodiscard]] std::uint64_t bytes_of(const Step& step) const;
-  bool serve(std::size_t queue);
+  bool serve(std::size_t index);
   [[nodiscard]] bool is_ready(const Turn& turn) const;
   bool send(transport::Line& line, const Turn& turn);
   bool receive(transport::Line& line, const Turn& turn);

@@ -1,6 +1,7 @@
 #include "collective/schedule.hpp"
 
 #include <tuple>
+#include <utility>
 
 #include "collective/signature.hpp"
 #include "collective/trees.hpp"

@@ -274,14 +274,42 @@ TEST(GroupFaults, AreNotSeenInRanksThatAreOnlySlowOrHaveFinished) {
 TEST(GroupFaults, AreNotSeenInAWaitThatAnotherThreadWillEnd) {
   const Job job(fresh_group(2), {}, [](Group& group) {
     std::array<float, 2> numbers{};
-    std::thread([&] { group.barrier().wait(); }).join();
     const std::jthread sender([&] {
+      // Its first call may come after the wait has begun, if that has not yet stalled.
+      std::this_thread::sleep_for(2ms);
+      (void)group.barrier().wait_for(30s);
       std::this_thread::sleep_for(500ms);
       (void)group.send(std::span(numbers).first(1), kFloat, 1 - group.rank()).wait_for(30s);
     });
     group.receive(std::span(numbers).last(1), kFloat, 1 - group.rank()).wait();
   });
   for (const Ending* ending : job.survivors) EXPECT_STREQ(ending->text.data(), "");
+}
+
+TEST(GroupFaults, AreNotSeenInAnEarlyReceiveWhileOtherCallsFinish) {
+  GroupOptions options = fresh_group(2);
+  options.timeout = 1s * kSlowdown;
+  const Job job(options, {}, [](Group& group) {
+    std::array<float, 1> number{};
+    Call call = group.rank() == 1 ? group.receive(number, kFloat, 0) : Call();
+    for (int turn = 0; turn < 26 * kSlowdown; ++turn) {
+      std::this_thread::sleep_for(50ms);
+      group.barrier().wait();
+    }
+    if (group.rank() == 0) call = group.send(number, kFloat, 1);
+    call.wait();
+  });
+  for (const Ending* ending : job.survivors) EXPECT_STREQ(ending->text.data(), "");
+}
+
+TEST(GroupFaults, ADeadRankIsNamedThoughItsNeighboursAreBusy) {
+  const Job job(fresh_group(8), 3, [](Group& group) {
+    if (group.rank() == 3) raise(SIGKILL);
+    if (group.rank() == 0) group.barrier().wait();
+  });
+  const Ending& first = *job.survivors[0];
+  EXPECT_EQ(first.code, ErrorCode::unavailable);
+  EXPECT_THAT(first.text.data(), HasSubstr(job.name(3)));
 }
 
 }  // namespace

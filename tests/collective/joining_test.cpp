@@ -101,6 +101,30 @@ TEST(Joining, NamesTheRanksThatHaveNotComeByTheDeadline) {
   EXPECT_ERROR(timed_out, "rank 0 is not to be found on this machine", join(as_rank(options, 1)));
 }
 
+TEST(Joining, CanBeTriedAgainAfterATimeoutOrAStop) {
+  for (const bool stops : {false, true}) {
+    const GroupOptions options = fresh_group(3);
+    std::latch has_failed(2);
+    on_threads(3, [&](unsigned rank) {
+      GroupOptions first = as_rank(options, rank);
+      std::stop_source stopper;
+      if (rank == 1 && !stops) first.timeout = 1s;
+      if (rank == 1) first.stop = stopper.get_token();
+      const std::jthread later([&] {
+        std::this_thread::sleep_for(500ms);
+        if (stops) stopper.request_stop();
+      });
+      if (rank != 2) {
+        EXPECT_TRUE(throws(stops ? ErrorCode::cancelled : ErrorCode::timed_out,
+                           stops ? "rank 1 has stopped waiting" : "rank 2 has not come",
+                           [&] { (void)join(first); }));
+      }
+      rank == 2 ? has_failed.wait() : has_failed.count_down();
+      expect_working(join(as_rank(options, rank)));
+    });
+  }
+}
+
 TEST(Joining, KeepsOutWhoeverLacksTheSecret) {
   GroupOptions options = fresh_group(2);
   options.timeout = 1s;

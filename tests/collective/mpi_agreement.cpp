@@ -63,7 +63,7 @@ class Comparison {
     const std::vector<int> own = numbers(count, type, reduction);
     const Bytes input = encode(own, type);
     const Bytes theirs = encode(own, type_for_mpi(type));
-    const MPI_Op op = std::array{MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_SUM}.at(
+    MPI_Op op = std::array{MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_SUM}.at(
         static_cast<int>(reduction) - 1);
     const auto compare_reduced = [&](const char* name, int elements, auto ours, auto mpi) {
       Bytes output(elements * size_of(type));
@@ -105,7 +105,7 @@ class Comparison {
   }
 
   void movements(int count) {
-    const MPI_Comm all = MPI_COMM_WORLD;
+    MPI_Comm all = MPI_COMM_WORLD;
     constexpr Scalar kType = Scalar::int32;
     std::vector<int> input(std::size_t{1} * count * size_);
     for (int& number : input) number = static_cast<int>(dice_());

@@ -263,7 +263,7 @@ Result ncclGroupStart() {
 
 Result ncclGroupEnd() {
   require(--depth >= 0, "no group has been started");
-  for (const Communicator own : in_group) own->is_ready = own->has_sent = false;
+  for (Communicator own : in_group) own->is_ready = own->has_sent = false;
   return std::exchange(in_group, {}).empty() ? Result::success : Result::in_progress;
 }
 

@@ -134,6 +134,22 @@ def test_ctrl_c_or_a_plain_exit_reaches_the_other_rank(start_python, ending, err
             group.barrier()
 
 
+def test_a_join_that_met_ctrl_c_leaves_its_rank_free(start_python):
+    name = uuid.uuid4().hex
+    child = start_python(f"""
+        import os, threading, farspan
+        threading.Timer(0.3, os.kill, [os.getpid(), 2]).start()
+        try:
+            farspan.join({name!r}, 0, 2)
+        except KeyboardInterrupt:
+            print()
+        farspan.join({name!r}, 0, 2).barrier()
+    """)
+    child.stdout.readline()
+    with farspan.join(name, 1, 2, timeout=60) as group:
+        group.barrier()
+
+
 def test_a_forked_child_leaves_the_group_alone(start_python):
     child = start_python("""
         import os, farspan

@@ -4,13 +4,14 @@ they gave in a folder."""
 import json
 import sys
 import time
+from datetime import timedelta
 
 import farspan.torch
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch import nn
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
@@ -38,10 +39,14 @@ def train(way):
         fully_shard(model, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
     else:
         model = DistributedDataParallel(
-            model, bucket_cap_mb=0.05, find_unused_parameters=way == "unused"
+            model,
+            bucket_cap_mb=25 if way == "compiled" else 0.05,
+            find_unused_parameters=way == "unused",
         )
     if way == "hook":
         model.register_comm_hook(None, default_hooks.allreduce_hook)
+    if way == "compiled":
+        model = torch.compile(model, backend="eager")
     if way == "zero":
         optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, lr=0.1)
     else:
@@ -70,7 +75,11 @@ def collectives():
             dist.all_reduce(tensor := own(4, dtype=dtype), getattr(dist.ReduceOp, op))
             found[f"{op} {dtype}"] = tensor
     dist.all_reduce(tensor := own(3, dtype=torch.complex64) * 1j)
-    found["complex"] = torch.view_as_real(tensor)
+    found["complex"] = torch.view_as_real(tensor).clone()
+    dist.reduce(tensor, 0)
+    found["complex at the root"] = None if rank else torch.view_as_real(tensor).clone()
+    lists = found["coalesced"] = [[own(2), own(3)] for _ in range(size)]
+    dist.all_gather_coalesced(lists, [own(2), own(3)])
     dist.all_reduce(found.setdefault("transposed", own(3, 2).T))
     dist.all_reduce(found.setdefault("empty", own(0)))
     dist.all_reduce(found.setdefault("scalar", torch.tensor(1.0 * rank)))
@@ -126,6 +135,34 @@ def beyond_gloo():
         return str(error)
 
 
+def power_sgd():
+    """Its callbacks start collectives, and the equal layers make those look alike."""
+    model = nn.Sequential(*[nn.Linear(64, 64) for _ in range(6)])
+    model = DistributedDataParallel(model, bucket_cap_mb=0.01)
+    state = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2)
+    model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    torch.manual_seed(dist.get_rank())
+    for _ in range(10):
+        model.zero_grad()
+        model(torch.randn(2, 64)).sum().backward()
+    return [parameter.grad.sum().item() for parameter in model.parameters()]
+
+
+def overlaps():
+    """A backward pass gets past its first bucket while another rank has not begun."""
+    model = nn.Sequential(*[nn.Linear(64, 64) for _ in range(3)])
+    parallel = DistributedDataParallel(model, bucket_cap_mb=0.01)
+    for _ in range(2):
+        parallel(torch.ones(64)).sum().backward()
+    loss = parallel(torch.ones(64)).sum()
+    if dist.get_rank() == 0:
+        model[0].weight.register_hook(lambda _: dist.send(torch.ones(1), 1))
+    if dist.get_rank() == 1:
+        (work := dist.irecv(torch.ones(1), 0)).wait(timedelta(seconds=20))
+        assert work._source_rank() == 0
+    loss.backward()
+
+
 def mismatch():
     """One rank takes a step more than the others."""
     model = DistributedDataParallel(nn.Linear(4, 4))
@@ -133,7 +170,7 @@ def mismatch():
         if dist.get_rank() == 1:
             model(torch.ones(4)).sum().backward()
         dist.barrier()
-    except (farspan.MismatchError, RuntimeError) as error:
+    except RuntimeError as error:
         return str(error)
 
 
@@ -143,7 +180,9 @@ if __name__ == "__main__":
     for backend in ("gloo", "farspan", "cpu:farspan,cuda:gloo"):
         dist.init_process_group(backend)
         ways = (
-            ["plain"] if ":" in backend else ["plain", "unused", "hook", "sparse", "zero", "fsdp"]
+            ["plain"]
+            if ":" in backend
+            else ["plain", "unused", "hook", "sparse", "zero", "fsdp", "compiled"]
         )
         found = results[backend] = {way: train(way) for way in ways}
         if ":" in backend:
@@ -153,7 +192,13 @@ if __name__ == "__main__":
         else:
             found["collectives"] = collectives()
         if backend == "farspan":
-            found |= {"refusal": beyond_gloo(), "mismatch": mismatch()}
+            overlaps()
+            found |= {"refusal": beyond_gloo(), "power": power_sgd(), "mismatch": mismatch()}
+        if ":" in backend:
+            # It has the name that another pair had before.
+            dist.barrier(dist.new_group([0, 1]))
+            # Closing does not wait for this.
+            dist.irecv(torch.ones(1), (dist.get_rank() + 1) % 3)
         rank = dist.get_rank()
         dist.destroy_process_group()
     with open(f"{sys.argv[1]}/{rank}.json", "w") as file:

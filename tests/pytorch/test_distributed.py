@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import farspan.torch  # noqa: F401
+import farspan.torch
 import pytest
 import torch
 import torch.distributed as dist
@@ -23,7 +23,7 @@ def ranks(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(3)]
 
 
-@pytest.mark.parametrize("way", ["plain", "unused", "hook", "sparse", "zero", "fsdp"])
+@pytest.mark.parametrize("way", ["plain", "unused", "hook", "sparse", "zero", "fsdp", "compiled"])
 def test_training_gives_gloos_losses(ranks, way):
     for rank in ranks:
         assert rank["farspan"][way] == pytest.approx(rank["gloo"][way], rel=1e-5)
@@ -35,6 +35,23 @@ def test_every_collective_gives_what_gloo_does(ranks):
         ours, theirs = (json.loads(rank[name]["collectives"]) for name in ("farspan", "gloo"))
         assert ours == theirs and len(ours) > 35
         assert "no ReduceOp.BXOR" in rank["farspan"]["refusal"]
+
+
+def test_hooks_whose_callbacks_communicate_give_all_ranks_the_same_gradients(ranks):
+    assert (
+        ranks[0]["farspan"]["power"] == ranks[1]["farspan"]["power"] == ranks[2]["farspan"]["power"]
+    )
+
+
+def test_an_invitation_that_was_left_in_the_store_is_replaced():
+    store = dist.HashStore()
+    for _ in range(2):
+        dist.init_process_group("farspan", store=store, rank=0, world_size=1)
+        dist.barrier()
+        dist.destroy_process_group()
+        (key,) = [key for key in store.list_keys() if "farspan/" in key]
+        farspan.join(rank=0, size=1, invitation=(spent := farspan.invite())).close()
+        store.set(key, spent)
 
 
 def test_it_can_take_the_host_and_leave_the_gpu_to_another(ranks):

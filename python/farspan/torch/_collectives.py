@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
+from farspan import _native
 from farspan._calls import Reduction
 from farspan._errors import InvalidArgumentError, UnsupportedError
 from farspan._group import Group
-from farspan.torch._work import Work
+from farspan.torch._work import Work, for_pytorch
 
 _REDUCTIONS: dict[str, Reduction] = {
     "SUM": "sum",
@@ -51,12 +52,17 @@ class Collectives:
         self._lock = threading.Lock()
         #: Their callers may have dropped them, and rely on a later call's end.
         self._owing: list[Work] = []
+        self._count = 0
+        self._latest: _native.Call | None = None
 
     def _work(self, results: list[Tensor], options: Any) -> Work:
         return Work(self.group, results, getattr(options, "asyncOp", True))
 
     def _started(self, work: Work) -> Work:
         with self._lock:
+            if work.is_collective():
+                self._count += 1
+                self._latest = work.last_call() or self._latest
             earlier = self._owing = [each for each in self._owing if each.has_copies()]
             if earlier:
                 work.afterwards(lambda: [each.is_completed() for each in earlier])
@@ -83,9 +89,11 @@ class Collectives:
         work.afterwards(deal)
         return room
 
+    @for_pytorch
     def allreduce(self, tensors: Any, opts: Any = None) -> Work:
         return self.allreduce_coalesced([_only(tensors)], opts)
 
+    @for_pytorch
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Work:
         work = self._work(tensors, opts)
         for tensor in tensors:
@@ -117,6 +125,7 @@ class Collectives:
         with torch.no_grad():
             tensor.copy_(summed.coalesce())
 
+    @for_pytorch
     def reduce(self, tensors: Any, opts: Any) -> Work:
         tensor, root = _only(tensors), opts.rootRank
         work = self._work([tensor], opts)
@@ -124,6 +133,7 @@ class Collectives:
         work.start("reduce", staged, staged, reduction=_reduction(opts), root=root)
         return self._started(work)
 
+    @for_pytorch
     def broadcast(self, tensors: Any, opts: Any = 0) -> Work:
         tensor, root = _only(tensors), getattr(opts, "rootRank", opts)
         work = self._work([tensor], opts)
@@ -139,6 +149,7 @@ class Collectives:
             staged = work.target(output)
             work.start("broadcast", staged, staged, root=root)
 
+    @for_pytorch
     def allgather(self, output_tensors: Any, input_tensors: Any, opts: Any = None) -> Work:
         own = _only(input_tensors)
         outputs = output_tensors if isinstance(input_tensors, Tensor) else _only(output_tensors)
@@ -150,9 +161,22 @@ class Collectives:
             self._broadcast_each(work, outputs, own)
         return self._started(work)
 
+    @for_pytorch
+    def allgather_coalesced(
+        self, output_lists: list[list[Tensor]], input_list: list[Tensor], opts: Any = None
+    ) -> Work:
+        """There is a list for each rank."""
+        work = self._work([output for outputs in output_lists for output in outputs], opts)
+        for index, own in enumerate(input_list):
+            room = self._room_for(work, [outputs[index] for outputs in output_lists])
+            work.start("all_gather", work.source(own), room)
+        return self._started(work)
+
+    @for_pytorch
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self.all_gather_single_coalesced([output], [input], opts)
 
+    @for_pytorch
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work:
@@ -161,6 +185,7 @@ class Collectives:
             work.start("all_gather", work.source(part), work.target(whole))
         return self._started(work)
 
+    @for_pytorch
     def reduce_scatter(self, output_tensors: Any, input_tensors: Any, opts: Any = None) -> Work:
         own = _only(output_tensors)
         inputs = input_tensors if isinstance(output_tensors, Tensor) else _only(input_tensors)
@@ -173,9 +198,11 @@ class Collectives:
             work.start("reduce", work.source(part), target, reduction=_reduction(opts), root=root)
         return self._started(work)
 
+    @for_pytorch
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
+    @for_pytorch
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work:
@@ -185,6 +212,7 @@ class Collectives:
             work.start("reduce_scatter", source, target, reduction=_reduction(opts))
         return self._started(work)
 
+    @for_pytorch
     def all_to_all_single(
         self,
         output: Tensor,
@@ -203,6 +231,7 @@ class Collectives:
         work.start("all_to_all", work.source(input), work.target(output), counts=counts)
         return self._started(work)
 
+    @for_pytorch
     def alltoall(
         self, output_tensors: list[Tensor], input_tensors: list[Tensor], opts: Any = None
     ) -> Work:
@@ -212,6 +241,7 @@ class Collectives:
         work.start("all_to_all", _joined(input_tensors), room, counts=counts)
         return self._started(work)
 
+    @for_pytorch
     def gather(self, output_tensors: Any, input_tensors: Any, opts: Any) -> Work:
         own, is_root = _only(input_tensors), opts.rootRank == self.group.rank
         work = self._work(_only(output_tensors) if is_root else [own], opts)
@@ -219,6 +249,7 @@ class Collectives:
         work.start("gather", work.source(own), room, root=opts.rootRank)
         return self._started(work)
 
+    @for_pytorch
     def scatter(self, output_tensors: Any, input_tensors: Any, opts: Any) -> Work:
         own = _only(output_tensors)
         whole = _joined(_only(input_tensors)) if opts.rootRank == self.group.rank else None
@@ -226,19 +257,23 @@ class Collectives:
         work.start("scatter", whole, work.target(own), root=opts.rootRank)
         return self._started(work)
 
+    @for_pytorch
     def send(self, tensors: Any, dstRank: int, tag: int) -> Work:
         work = self._work([_only(tensors)], None)
         work.start("send", work.source(_only(tensors)), root=dstRank, tag=tag)
         return self._started(work)
 
+    @for_pytorch
     def recv(self, tensors: Any, srcRank: int, tag: int) -> Work:
         work = self._work([_only(tensors)], None)
         work.start("receive", None, work.target(_only(tensors)), root=srcRank, tag=tag)
         return self._started(work)
 
+    @for_pytorch
     def recv_anysource(self, tensors: Any, tag: int) -> Work:
         raise UnsupportedError("farspan receives only from a rank that is named; give src")
 
+    @for_pytorch
     def barrier(self, opts: Any = None) -> Work:
         seconds = getattr(opts, "timeout", timedelta(0)).total_seconds()
         work = self._work([], opts)
@@ -248,11 +283,16 @@ class Collectives:
     def getBackendName(self) -> str:
         return "farspan"
 
+    def _get_sequence_number_for_group(self) -> int:
+        return self._count
+
     def shutdown(self) -> None:
-        """Lets the calls that are under way finish, as Gloo does."""
-        for call in list(self.group._unfinished):
-            call.wait_for(None)
-        self.group.close()
+        """Lets the collectives that are under way finish, as Gloo does."""
+        try:
+            if self._latest is not None:
+                self._latest.wait_for(None)
+        finally:
+            self.group.close()
 
     def abort(self) -> None:
         self.group.close()

@@ -1,13 +1,16 @@
 """A group's calls, as torch.distributed waits for them."""
 
+import functools
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch._C import _DistBackendError  # type: ignore[attr-defined]
 from torch.distributed import Work as TorchWork
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
@@ -17,6 +20,31 @@ from farspan._calls import Reduction, Request
 from farspan._errors import Error, TimedOutError
 from farspan._group import Group
 from farspan.torch._link import current_queue
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@functools.cache
+def _as_backend_error(kind: type[Error]) -> type[Error]:
+    is_so = issubclass(kind, _DistBackendError)
+    return (
+        kind if is_so else type(kind.__name__, (kind, _DistBackendError), {"__module__": "farspan"})
+    )
+
+
+def for_pytorch(method: Callable[P, R]) -> Callable[P, R]:
+    """Makes its errors DistBackendErrors too, and keeps torch.compile out of it."""
+
+    @functools.wraps(method)
+    def translated(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return method(*args, **kwargs)
+        except Error as error:
+            raise _as_backend_error(type(error))(*error.args) from None
+
+    wrapped: Callable[P, R] = torch._disable_dynamo(translated)
+    return wrapped
 
 
 class Work(TorchWork):
@@ -30,6 +58,8 @@ class Work(TorchWork):
         self._calls: list[_native.Call] = []
         self._copies: list[Callable[[], object]] = []
         self._lock = threading.Lock()
+        #: The other rank of a send or receive.
+        self._peer: int | None = None
         self._future: torch.futures.Future[list[Tensor]] | None = None
 
     def source(self, tensor: Tensor) -> Tensor:
@@ -59,6 +89,14 @@ class Work(TorchWork):
         timeout: float | None = None,
     ) -> None:
         """The tensors are contiguous."""
+        if collective in ("send", "receive"):
+            self._peer = root
+        if reduction in ("sum", "average") and source is not None and source.is_complex():
+            real = torch.view_as_real(source)
+            target = (
+                real if target is source else None if target is None else torch.view_as_real(target)
+            )
+            source = real
         tensor = target if source is None else source
         request = Request(collective, source, target, {}, reduction)
         if tensor is not None and tensor.dtype == torch.bool and reduction != "average":
@@ -94,12 +132,24 @@ class Work(TorchWork):
             self.wait()
         return self
 
+    def is_collective(self) -> bool:
+        return self._peer is None
+
+    def last_call(self) -> _native.Call | None:
+        return self._calls[-1] if self._calls else None
+
     def has_copies(self) -> bool:
         return bool(self._copies)
 
+    @for_pytorch
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         for call in self._calls:
-            if not call.wait_for(timeout.total_seconds() or None):
+            try:
+                has_finished = call.wait_for(timeout.total_seconds() or None)
+            except BaseException:
+                call.cancel()
+                raise
+            if not has_finished:
                 raise TimedOutError(f"the call has not finished within {timeout}, and goes on")
             call.check()
         with self._lock:
@@ -128,7 +178,16 @@ class Work(TorchWork):
     def result(self) -> list[Tensor]:
         return self._results
 
+    def _source_rank(self) -> int:
+        return -1 if self._peer is None else self._peer
+
     def get_future(self) -> "torch.futures.Future[list[Tensor]]":
+        """Callbacks may start collectives, as PowerSGD's do. On other threads those would race the
+        program's own, in another order on each rank, and calls that look alike would be mixed up.
+        So it waits, except for DistributedDataParallel's own code, whose callbacks start none."""
+        if self._peer is None and sys._getframe(1).f_code.co_name != "_engine_run_backward":
+            with suppress(Error):
+                self.wait()
         with self._lock:
             if self._future is not None:
                 return self._future
@@ -139,6 +198,5 @@ class Work(TorchWork):
         if self.is_completed():
             go.set_result(None)
         else:
-            # Each has a thread of its own, since a callback may wait for another's.
             threading.Thread(target=go.set_result, args=[None], daemon=True).start()
         return future

@@ -153,9 +153,12 @@ double CostModel::estimate(const Profile& profile, std::uint64_t bytes) const {
   const auto all = static_cast<double>(bytes);
   const double load = std::max(profile.rank_rate, profile.crossing_rate);
   // The first slices fill the pipeline, and the rest follow at the pace of its narrowest point.
-  const double first = std::min(all, 1.0 * profile.parts * profile.slice_bytes);
+  const double wave = std::max(1.0, 1.0 * profile.parts * profile.slice_bytes);
+  const double first = std::min(all, wave);
   const double filling = std::max(load, profile.way_rate / profile.parts);
-  return profile.latency + profile.overhead + filling * first + load * (all - first);
+  // Each later slice takes its batches again.
+  const double pace = std::max(profile.rank_rate + profile.overhead / wave, profile.crossing_rate);
+  return profile.latency + profile.overhead + filling * first + pace * (all - first);
 }
 
 Algorithm CostModel::choose(Collective collective, std::uint64_t bytes) const {

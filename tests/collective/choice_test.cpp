@@ -15,6 +15,9 @@ TEST(CostModel, TakesFewHopsForSmallCallsAndFewCrossingsForLargeOnes) {
   EXPECT_THAT(chosen(server, Collective::all_reduce, 64_MiB),
               ::testing::AnyOf(Algorithm::ring, Algorithm::pat));
 
+  // A tree moves as many bytes here, but in more messages.
+  EXPECT_EQ(chosen(make_seating(2, 1, 1), Collective::all_reduce, 64_MiB), Algorithm::ring);
+
   const collective::Seating cluster = make_seating(256, 1, 1);
   EXPECT_EQ(chosen(cluster, Collective::all_reduce, 8), Algorithm::tree);
   EXPECT_EQ(chosen(cluster, Collective::all_gather, 16_KiB), Algorithm::pat);

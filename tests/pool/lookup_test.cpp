@@ -159,7 +159,7 @@ TEST_P(Lookups, BadArgumentsAreRefusedAtOnce) {
   EXPECT_ERROR(out_of_range, "index -1,", start(table, {-1}, {0, 1}));
   EXPECT_ERROR(out_of_range, "do not fit", start({1, 100, 10}, {0}, {0, 1}));
   EXPECT_ERROR(out_of_range, "do not fit", start({0, UINT64_MAX / 40 + 2, 10}, {0}, {0, 1}));
-  EXPECT_ERROR(invalid_argument, "no width", start({0, 100, 0}, {0}, {0, 1}));
+  EXPECT_ERROR(invalid_argument, "has a width", start({0, 100, 0}, {0}, {0, 1}));
   EXPECT_ERROR(invalid_argument, "cannot have 20 results", start(table, {0}, {0}));
   EXPECT_ERROR(invalid_argument, "must start at 0", start(table, {0}, {1, 1}));
   EXPECT_ERROR(invalid_argument, "bag 1 starts at 2", start(table, {0}, {0, 2}));

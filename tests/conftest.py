@@ -138,6 +138,11 @@ def cli(request, tmp_path):
     return Command(request.config.rootpath / request.config.getoption("--build"), tmp_path)
 
 
+def pytest_configure():
+    # A background job ignores Ctrl-C, and so would the tests and their children.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def pytest_addoption(parser):
     parser.addoption("--build", default="build", help="the build folder for tests of the command")
     parser.addoption("--whole", action="store_true", help="where a share of a suite is the default")

@@ -73,7 +73,6 @@ def test_a_signal_ends_the_wait_for_a_pin(cluster, region):
         cluster.freeze(index)
     with pytest.raises(farspan.TimedOutError):
         cache.pin(0, 1, timeout=0.2)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     main = threading.get_ident()
     threading.Timer(0.3, signal.pthread_kill, (main, signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):

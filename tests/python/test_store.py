@@ -104,12 +104,8 @@ def test_ctrl_c_ends_the_wait_for_a_put_that_is_then_dropped(start_cluster):
     store = cluster.connect().store("kv")
     cluster.freeze(0)
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            store.put_batch(["k"], [b"v"], timeout=3600).result()
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        store.put_batch(["k"], [b"v"], timeout=3600).result()
 
 
 def test_statistics_count_what_a_connection_did(pool):

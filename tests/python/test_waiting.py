@@ -97,8 +97,7 @@ def test_asyncio_runs_other_tasks_meanwhile(cluster):
 def test_ctrl_c_ends_a_wait_for_a_frozen_node(cluster, start_python, eventually, wait):
     child = start_python(
         f"""
-        import sys, signal, farspan
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        import sys, farspan
         pool = farspan.connect(sys.argv[1], transport="tcp", timeout=200)
         region = pool.create("r", 100)
         print("ready"); input()

@@ -34,7 +34,12 @@ bool is_passing(const Reply& reply) {
   for (const int code : {1, 2, 4, 10, 13, 14}) {
     if (reply.error_code == code) return true;
   }
-  return reply.error.ends_with("too many requests") || reply.error.ends_with("not leader");
+  // From etcd 3.6 on, the last two have the code of a refusal that every member would give.
+  for (const char* words :
+       {"too many requests", "not leader", "not supported for learner", "not capable"}) {
+    if (reply.error.ends_with(words)) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -94,9 +99,10 @@ std::optional<Reply> Gateway::try_member(std::size_t member, const Request& requ
     // A load balancer says 5xx while its members are away.
     if (result.status >= 500 && result.status != 501) return std::nullopt;
     tries.last = Kind::misconfigured;
-    tries.cause += result.text.starts_with("CommonName of client")
-                       ? kNoUsers
-                       : "; this is not the client port of etcd 3.4 or later, with its gateway on";
+    tries.cause +=
+        result.text.starts_with("CommonName of client")
+            ? kNoUsers
+            : "; this is not the client port of etcd 3.4 or later, with enable-grpc-gateway";
   } else if (is_passing(*reply)) {
     tries.cause = printable(reply->error);
   } else if (reply->error.ends_with("user name is empty")) {

@@ -81,6 +81,17 @@ TEST(EtcdAway, WithoutQuorumUntilItIsBack) {
   EXPECT_TRUE(catalog->commit({.erases = {"a"}}));
 }
 
+TEST(EtcdLearner, IsPassedOver) {
+  const test::Etcd etcd({.members = 1});
+  const test::HttpServer learner([](const auto&, const auto&) {
+    return test::http_reply(400,
+                            R"({"code":9,"message":"etcdserver: rpc not supported for learner"})");
+  });
+  const auto catalog = make_etcd_catalog({learner.url() + "," + etcd.url(0)});
+  EXPECT_TRUE(catalog->commit({.puts = {{"a", "1"}}}));
+  EXPECT_EQ(catalog->get("a").value().value, "1");
+}
+
 TEST(EtcdAway, SoonIfNobodyListens) {
   const test::ReservedPort port(INADDR_LOOPBACK);
   const auto catalog = make_etcd_catalog({"127.0.0.1:" + std::to_string(port.number)});

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 import farspan
 import pytest
 import torch
+from sglang.srt.arg_groups.fields.model import Model
 from sglang.srt.mem_cache import device_pool_info as infos
 from sglang.srt.mem_cache.hicache_storage import (
     HiCacheStorageConfig,
@@ -83,10 +84,13 @@ def filled(host):
 
 
 @pytest.fixture
-def attach():
+def attach(monkeypatch):
     """Makes a back end as SGLang's cache controller does."""
 
-    def make(options, host, sides=None, **changes):
+    def make(options, host, sides=None, model=None, **changes):
+        # A server publishes these arguments, which takes most of SGLang.
+        arguments = Model(**{"model_path": "org/model", **(model or {})})
+        monkeypatch.setattr("farspan.serving.sglang.get_model", lambda: arguments)
         extra = {"backend_name": "farspan", "module_path": "farspan.serving.sglang"}
         extra |= {"class_name": "FarspanStorage", "interface_v1": 1, **options}
         fields = dict.fromkeys(["tp_rank", "pp_rank", "attn_cp_rank"], 0)
@@ -164,6 +168,8 @@ def test_another_layout_or_rank_finds_nothing(attach, options):
     for field in ("tp_rank", "pp_rank", "attn_cp_rank", "tp_size", "pp_size", "attn_cp_size"):
         assert attach(options, mha(), **{field: 1}).batch_exists(KEYS) == 0, field
     assert attach(options, mha(), model_name="org/model-dtype_fp8").batch_exists(KEYS) == 0
+    for field in ("model_path", "revision", "quantization"):
+        assert attach(options, mha(), model={field: "another"}).batch_exists(KEYS) == 0, field
     assert attach({**options, "interface_v1": 0}, mha()).batch_exists(KEYS) == 0
 
 

@@ -14,6 +14,7 @@ from sglang.srt.mem_cache.hicache_storage import (
     PoolTransferResult,
 )
 from sglang.srt.mem_cache.pool_host.mha import MHATokenToKVPoolHost
+from sglang.srt.runtime_context import get_model
 
 from farspan._errors import InvalidArgumentError, UnsupportedError
 from farspan.serving._link import Link
@@ -72,12 +73,14 @@ class FarspanStorage(HiCacheStorage):  # type: ignore[misc]
         self._config = config
         self._uses_v1 = bool(extra.get("interface_v1"))
         self._pools: dict[str, Pages] = {}
-        # The model's name ends with the cache's data type. Shapes differ by rank and pool, so they
-        # are in the keys.
+        # The model's name is only its alias in the API, and then the cache's data type. Shapes
+        # differ by rank and pool, so they are in the keys.
+        model = get_model()
         layout = {
             "engine": "sglang",
             "version": sglang.__version__,
             "model": config.model_name,
+            "weights": [model.model_path, model.revision, model.quantization],
             "mla": config.is_mla_model,
             "tp_pp_cp_dcp": [config.tp_size, config.pp_size, config.attn_cp_size, config.dcp_size],
         }

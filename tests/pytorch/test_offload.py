@@ -1,4 +1,5 @@
 import copy
+import gc
 import io
 import pickle
 import random
@@ -441,3 +442,13 @@ def test_what_is_no_pool_is_named():
     ):
         with pytest.raises(farspan.InvalidArgumentError, match=r"farspan\.connect"):
             call()
+
+
+def test_a_dropped_model_makes_way_for_the_next():
+    gc.disable()
+    try:
+        with farspan.connect("embedded", embedded_memory="16MiB") as pool:
+            for _ in range(3):
+                assert offload(stack(40), pool, "1MiB")(torch.ones(256)).shape == (256,)
+    finally:
+        gc.enable()

@@ -24,7 +24,7 @@ from farspan import (
 from farspan._arguments import Size, to_redundancy
 from farspan.torch._checkpoint import Checkpoint, Source, read_json, refuse_quantised
 from farspan.torch._link import Device, check_pool, to_device
-from farspan.torch._offload import check_budget, install, store
+from farspan.torch._offload import check_budget, install, make_room, store
 from farspan.torch._survey import Storage, Survey
 
 #: Part of every region's name. Raise it with any change to where or how the weights are stored.
@@ -194,7 +194,7 @@ def _attach_or_load(pool: Pool, name: str, survey: Survey, redundancy: str | Non
         try:
             if region := _attach(pool, name):
                 return region
-            with pool.create_scratch(survey.region_bytes, redundancy=redundancy) as draft:
+            with make_room(pool, survey, redundancy) as draft:
                 store(survey, draft)
                 # Another has taken over, if this process was frozen for long.
                 with suppress(AlreadyExistsError):

@@ -1,14 +1,16 @@
 """Moves a model's weights to the pool."""
 
 import functools
+import gc
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from farspan import InvalidArgumentError, Pool, Region, UnsupportedError
+from farspan import InvalidArgumentError, NoSpaceError, Pool, Region, UnsupportedError
 from farspan._arguments import Size, to_size
 from farspan.torch import _operators  # noqa: F401  (It gives far tensors their operators.)
 from farspan.torch._deferred import Deferred, in_batches
@@ -59,7 +61,7 @@ def offload(
     device = to_device(device)
     survey = Survey(model, device, storage, keep)
     size = check_budget(survey, budget)
-    region = check_pool(pool).create_scratch(survey.region_bytes, redundancy=redundancy)
+    region = make_room(check_pool(pool), survey, redundancy)
     try:
         store(survey, region)
         install(model, survey, region, device=device, budget=size, prefetch=prefetch)
@@ -80,6 +82,14 @@ def check_budget(survey: Survey, budget: Size) -> int:
     if size < survey.smallest_budget():
         raise refuse_budget(size, survey.smallest_budget(), "one step of this model")
     return size
+
+
+def make_room(pool: Pool, survey: Survey, redundancy: str | None) -> Region:
+    """A model that has been dropped keeps its region until Python collects it."""
+    with suppress(NoSpaceError):
+        return pool.create_scratch(survey.region_bytes, redundancy=redundancy)
+    gc.collect()
+    return pool.create_scratch(survey.region_bytes, redundancy=redundancy)
 
 
 def store(survey: Survey, region: Region) -> None:

@@ -1,14 +1,18 @@
 #include "collective/nccl_calls.hpp"
 
+#include <future>
 #include <thread>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
+#include "base/system.hpp"
 #include "base/units.hpp"
-#include "device/backend.hpp"
 #include "device/cuda_driver.hpp"
 
 namespace farspan::collective {
 namespace {
+
+constexpr Duration kPatienceAtTheEnd = 3s;
 
 /// One call's worth of NCCL's functions. Data that is only moved goes as bytes.
 class NcclWork {
@@ -106,6 +110,8 @@ void NcclCalls::check(const Order& order, const CallOptions& options, unsigned r
                       unsigned size) const {
   device::Backend& backend = device::backend(options.device);
   (void)nccl::library();
+  // NCCL launches from a thread of its own.
+  device::check_is_one_queue(options.queue);
   if (has_started() && options.device != device_) {
     fail(ErrorCode::invalid_argument, "the buffers are on {}, and this rank's GPU is {}",
          options.device.name(), device_.name());
@@ -153,18 +159,11 @@ std::function<bool()> NcclCalls::enqueue(const Order& order, unsigned rank, unsi
                                          Queue queue, Clock::time_point limit) {
   device::Backend& backend = device::backend(device_);
   const cuda::ContextScope scope(device_.ordinal());
-  const std::byte* input = order.input;
-  std::shared_ptr<device::Memory> copy;
   // NCCL would receive into what it has yet to send.
-  if (order.call.collective == Collective::all_to_all && input == order.output &&
-      order.bytes != 0) {
-    copy = backend.allocate(order.bytes);
-    cuda::check(
-        cuda::driver().memcpy_on_device_async(cuda::address(copy->data()), cuda::address(input),
-                                              order.bytes, static_cast<cuda::Stream>(queue)),
-        "copy the input");
-    input = copy->data();
-  }
+  const bool overlaps = order.call.collective == Collective::all_to_all &&
+                        order.input == order.output && order.bytes != 0;
+  const std::shared_ptr<Copy> copy = overlaps ? set_aside(order, queue) : nullptr;
+  const std::byte* const input = copy ? copy->memory->data() : order.input;
   if (const std::lock_guard lock(mutex_); communicator_ != nullptr) {
     nccl::check(nccl::library().group_start(), "start NCCL's work");
     try {
@@ -179,8 +178,26 @@ std::function<bool()> NcclCalls::enqueue(const Order& order, unsigned rank, unsi
   settle(limit);
   return [this, copy, event = std::shared_ptr(backend.record(queue))] {
     (void)is_settled();
-    return event->fired();
+    if (!event->fired()) return false;
+    const std::lock_guard lock(mutex_);
+    std::erase(copies_, copy);
+    return true;
   };
+}
+
+std::shared_ptr<NcclCalls::Copy> NcclCalls::set_aside(const Order& order, Queue queue) {
+  device::Backend& backend = device::backend(device_);
+  auto copy = std::make_shared<Copy>();
+  copy->memory = backend.allocate(order.bytes);
+  const std::lock_guard lock(mutex_);
+  if (communicator_ == nullptr) fail(ErrorCode::cancelled, "NCCL has been stopped");
+  copies_.push_back(copy);
+  cuda::check(cuda::driver().memcpy_on_device_async(cuda::address(copy->memory->data()),
+                                                    cuda::address(order.input), order.bytes,
+                                                    static_cast<cuda::Stream>(queue)),
+              "copy the input");
+  copy->made = backend.record(queue);
+  return copy;
 }
 
 bool NcclCalls::is_settled() {
@@ -200,13 +217,37 @@ void NcclCalls::settle(Clock::time_point limit) {
   }
 }
 
+void NcclCalls::end(nccl::Result (*how)(nccl::Communicator)) {
+  const auto ended = std::make_shared<std::promise<void>>();
+  const std::future<void> done = ended->get_future();
+  std::unique_lock lock(mutex_);
+  if (communicator_ == nullptr) return;
+  std::thread thread = start_thread(
+      "farspan-nccl", [how, ended, ordinal = device_.ordinal(), copies = std::exchange(copies_, {}),
+                       communicator = std::exchange(communicator_, nullptr)] {
+        cuda::clean_up(ordinal, [&](auto& /*driver*/) {
+          how(communicator);
+          for (const auto& copy : copies) {
+            while (copy->made && !copy->made->fired()) std::this_thread::sleep_for(1ms);
+          }
+        });
+        ended->set_value();
+      });
+  lock.unlock();
+  if (done.wait_for(kPatienceAtTheEnd) == std::future_status::ready) return thread.join();
+  log::warning(
+      "NCCL has not stopped on {}, so a failed call's buffers are in use until its queue "
+      "has drained",
+      device_.name());
+  thread.detach();
+}
+
 void NcclCalls::abort() {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   has_ended_ = true;
   if (communicator_ == nullptr) return;
-  cuda::clean_up(device_.ordinal(),
-                 [&](auto& /*driver*/) { nccl::library().abort(communicator_); });
-  communicator_ = nullptr;
+  lock.unlock();
+  end(nccl::library().abort);
 }
 
 void NcclCalls::finish() {
@@ -217,8 +258,7 @@ void NcclCalls::finish() {
       nccl::check(nccl::library().finalize(communicator_), "end NCCL");
       lock.unlock();
       settle(Clock::now() + 5s);
-      lock.lock();
-      if (communicator_ != nullptr) nccl::library().destroy(std::exchange(communicator_, nullptr));
+      end(nccl::library().destroy);
     }
   } catch (const Error&) {  // Then it is stopped.
   }

@@ -119,6 +119,14 @@ std::unique_ptr<Memory> Backend::pin_read_only(ConstBuffer /*mapping*/) {
   fail(ErrorCode::unsupported, "the host needs no pinning; copy from the mapping as it is");
 }
 
+void check_is_one_queue(Queue queue) {
+  constexpr std::uintptr_t kPerThread = 2;
+  if (reinterpret_cast<std::uintptr_t>(queue) != kPerThread) return;
+  fail(ErrorCode::invalid_argument,
+       "cudaStreamPerThread is another stream on each thread, so its kernels cannot be followed; "
+       "pass a stream of your own, or null");
+}
+
 Backend& backend(Device device) {
   if (!device.is_host()) return cuda_backend(device.ordinal());
   // Never destroyed, since transfer threads may outlive the static destructors.

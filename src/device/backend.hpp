@@ -177,4 +177,7 @@ class Backend {
 /// the cause, if there is no driver or no such device.
 Backend& backend(Device device);
 
+/// Throws invalid_argument for the handle that means another stream on each thread.
+void check_is_one_queue(Queue queue);
+
 }  // namespace farspan::device

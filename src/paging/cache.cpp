@@ -142,7 +142,7 @@ void Cache::check(Range range, bool writes, Queue queue) const {
   if (queue == nullptr) return;
   if (device_.is_host())
     fail(ErrorCode::invalid_argument, "a queue was given for a cache on the host");
-  check_is_one_queue(queue);
+  device::check_is_one_queue(queue);
   static_cast<void>(backend_.record(queue));  // Refuses a bad one while the caller can be told.
 }
 

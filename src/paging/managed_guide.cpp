@@ -66,7 +66,7 @@ void ManagedGuide::use(std::span<const Range> ranges, Queue queue) {
          format_size(all.size() * kManagedPageBytes), format_size(options_.budget));
   }
   // Recording also refuses a queue that cannot be used, before anything has changed.
-  check_is_one_queue(queue);
+  device::check_is_one_queue(queue);
   end_use(Use{queue, device::backend(options_.device).record(queue)});
   current_ = std::make_shared<Use>(Use{queue});
   claim(all);

@@ -15,19 +15,11 @@ void Poller::pause() const {
   }
 }
 
-void check_is_one_queue(Queue queue) {
-  constexpr std::uintptr_t kPerThread = 2;
-  if (reinterpret_cast<std::uintptr_t>(queue) != kPerThread) return;
-  fail(ErrorCode::invalid_argument,
-       "cudaStreamPerThread is another stream on each thread, so its kernels cannot be followed; "
-       "pass a stream of your own, or null");
-}
-
 void check_queue(Device device, Queue queue) {
   if (device.is_host() && queue != nullptr) {
     fail(ErrorCode::invalid_argument, "a queue was given for the host; set the device too");
   }
-  check_is_one_queue(queue);
+  device::check_is_one_queue(queue);
 }
 
 void await(device::Event& event, Clock::time_point limit) {

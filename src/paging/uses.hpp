@@ -46,9 +46,7 @@ class Poller {
   Clock::time_point since_ = Clock::now();
 };
 
-/// Throws invalid_argument for the handle that means another stream on each thread.
-void check_is_one_queue(Queue queue);
-/// Likewise, and for any queue on the host.
+/// As device::check_is_one_queue, and it refuses any queue on the host.
 void check_queue(Device device, Queue queue);
 
 /// Throws timed_out if it has not fired by `limit`.

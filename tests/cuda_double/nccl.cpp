@@ -156,6 +156,8 @@ void hang(OpaqueCommunicator& own, int fate) {
 
 Result add(Communicator own, Work work) {
   require(own->is_ready && !own->is_finalized, "a call came while the last was in progress");
+  require(reinterpret_cast<std::uintptr_t>(work.stream) != 2,
+          "its launching thread has another cudaStreamPerThread");
   require(depth > 0, "this double takes calls only within a group");
   require(current_device() == own->device, "another device is current");
   for (const Work& earlier : own->work) {

@@ -134,9 +134,33 @@ TEST_F(GpuGroupOnDouble, AMismatchNeverReachesNccl) {
   }
 }
 
+void doom(int fate) {
+  reinterpret_cast<void (*)(int)>(
+      dlsym(dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD), "farspanNcclDoubleDoom"))(fate);
+}
+
+TEST_F(GpuGroupOnDouble, AQueueThatHoldsUpTheAbortKeepsItsMemoryButNotTheCaller) {
+  for (const int fate : {1, 2}) {
+    run_ranks(fresh_group(1), [&](Group& group) {
+      Case buffers(Collective::all_to_all, 8, 0, true, 0, 1);
+      const OnGpu gpu(buffers, 0);
+      buffers.start(group, gpu.options()).wait();
+      const std::uint64_t freed = cuda_double().calls("cuMemUnmap");
+      CallOptions options = gpu.options();
+      options.deadline = 300ms;
+      Gate gate(options.queue);
+      doom(fate);
+      EXPECT_TRUE(throws(fate == 1 ? ErrorCode::timed_out : ErrorCode::device, "",
+                         [&] { buffers.start(group, options).wait(); }));
+      group.close();
+      EXPECT_TRUE(gate.holds());
+      gate.open();
+      EXPECT_TRUE(eventually([&] { return cuda_double().calls("cuMemUnmap") > freed; }));
+    });
+  }
+}
+
 TEST_F(GpuGroupOnDouble, WorkThatHangsOrFailsIsAbortedOnEveryRank) {
-  const auto doom = reinterpret_cast<void (*)(int)>(
-      dlsym(dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD), "farspanNcclDoubleDoom"));
   for (const int fate : {1, 2}) {
     doom(fate);
     GroupOptions options = fresh_group(2);
@@ -165,6 +189,9 @@ TEST_F(GpuGroup, WrongArgumentsStartNothing) {
     EXPECT_ERROR(
         unsupported, "NCCL cannot reduce int16",
         group.all_reduce(buffers.input, buffers.output, Scalar::int16, Reduction::sum, options));
+    EXPECT_ERROR(
+        invalid_argument, "cudaStreamPerThread",
+        buffers.start(group, {.device = options.device, .queue = reinterpret_cast<Queue>(2)}));
     buffers.start(group, options).wait();
     options.algorithm = Algorithm::ring;
     EXPECT_ERROR(unsupported, "NCCL chooses", buffers.start(group, options));

@@ -147,8 +147,11 @@ std::size_t DirectFile::read(std::uint64_t offset, Buffer destination) const {
   const ssize_t got =
       library_.read(handle_, destination.data(), destination.size(), static_cast<off_t>(offset), 0);
   if (got >= 0) return got;
+  // Its header says that its own codes come negated, but the library puts them in errno.
+  constexpr int kFirstOwnCode = 5001;
+  const int code = got == -1 ? errno : static_cast<int>(-got);
   fail(ErrorCode::unsupported, "cuFile cannot read the file: {}",
-       got == -1 ? errno_text() : explain(static_cast<Code>(-got)));
+       code < kFirstOwnCode ? errno_text(code) : explain(static_cast<Code>(code)));
 }
 
 }  // namespace farspan::cufile

@@ -100,7 +100,9 @@ void Feed::wait() {
                  parts_->stream->close();
                  if (const kernel::Word late = board_->gave_up.load(); late != 0) {
                    fail(ErrorCode::timed_out,
-                        "the kernel waited for chunk {} for all of queue-timeout", late - 1);
+                        "the kernel waited for chunk {} for all of queue-timeout; if another was "
+                        "launched for the first time meanwhile, set CUDA_MODULE_LOADING=EAGER",
+                        late - 1);
                  }
                  if (used_ != belt_.count) {
                    fail(ErrorCode::invalid_argument,

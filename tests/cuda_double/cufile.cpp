@@ -119,7 +119,10 @@ void cuFileHandleDeregister(Handle handle) {
 }
 
 ssize_t cuFileRead(Handle handle, void* base, std::size_t size, off_t in_file, off_t in_buffer) {
-  const auto failure = [](Code code) { return -static_cast<ssize_t>(code); };
+  const auto failure = [](Code code) {
+    errno = static_cast<int>(code);
+    return -1;
+  };
   Lock lock = lock_all();
   if (!admit_when_open(__func__, lock)) return failure(Code::internal_error);
   const int registered = descriptor_of(handle);

@@ -1,13 +1,17 @@
 // The parts of the RDMA transport that need no device.
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
+#include <fstream>
 #include <map>
 
 #include "base/units.hpp"
 #include "farspan/pool.hpp"
 #include "support/cluster.hpp"
 #include "support/expect_error.hpp"
+#include "transport/rdma/fabric.hpp"
 #include "transport/rdma/gate.hpp"
 #include "transport/rdma/pairing.hpp"
 
@@ -30,6 +34,29 @@ std::vector<std::size_t> partners(const Nics& local, const Nics& remote, std::si
   std::vector<std::size_t> found;
   for (const Pairing& way : ways.at(nic)) found.push_back(way.remote_nic);
   return found;
+}
+
+TEST(RdmaPort, HasTheSpeedThatTheKernelGives) {
+  const test::TemporaryFolder folder;
+  EXPECT_EQ(read_mbit_per_s(folder / "rate"), 0);
+  std::ofstream(folder / "rate") << "800 Gb/sec (4X XDR)\n";
+  EXPECT_EQ(read_mbit_per_s(folder / "rate"), 800'000);
+}
+
+TEST(RdmaQueue, ThatCannotBeLockedNamesTheLimit) {
+  const auto try_within_limit = [] {
+    const rlimit limit{64_KiB, 64_KiB};
+    // Root has no such limit.
+    if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0 || (geteuid() == 0 && setuid(65534) != 0)) _exit(2);
+    _exit(test::throws(ErrorCode::no_space, "`ulimit -l` allows 64 KiB",
+                       [] {
+                         errno = ENOMEM;
+                         fail_to_lock("make a queue pair");
+                       })
+              ? 0
+              : 1);
+  };
+  EXPECT_EXIT(try_within_limit(), ::testing::ExitedWithCode(0), "");
 }
 
 TEST(Pairing, ANicKeepsToItsSubnetWhateverTheOrder) {

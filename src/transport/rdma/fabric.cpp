@@ -141,7 +141,7 @@ std::string joined(const std::vector<std::string>& parts, std::string_view separ
 }  // namespace
 
 ibv_port_attr Nic::state() const {
-  // The library's own symbol fills in the older, shorter form, which has all that is needed.
+  // The library's own symbol fills in the older, shorter form.
   ibv_port_attr found{};
   auto* older = reinterpret_cast<_compat_ibv_port_attr*>(&found);
   if (verbs().query_port(adapter->context.get(), port, older) != 0) found.state = IBV_PORT_DOWN;
@@ -150,7 +150,10 @@ ibv_port_attr Nic::state() const {
 
 protocol::RdmaNic Nic::describe() const {
   const ibv_port_attr now = state();
-  protocol::RdmaNic nic{name, now.link_layer == IBV_LINK_LAYER_ETHERNET, mbit_per_s(now)};
+  const std::uint32_t rate =
+      read_mbit_per_s(fmt::format("/sys/class/infiniband/{}/ports/{}/rate", adapter->name, port));
+  protocol::RdmaNic nic{name, now.link_layer == IBV_LINK_LAYER_ETHERNET,
+                        std::max(rate, mbit_per_s(now))};
   if (now.state != IBV_PORT_ACTIVE) return nic;
   for (const auto& [index, gid] : gids_of(*this, now)) {
     if (nic.addresses.size() == kMaxAddresses) break;
@@ -350,6 +353,19 @@ std::string describe_memlock() {
       "`ulimit -l` allows {}; set memlock to unlimited in limits.conf, by LimitMEMLOCK=infinity "
       "for systemd, or by --ulimit memlock=-1 for Docker",
       format_size(*limit));
+}
+
+void fail_to_lock(std::string_view action) {
+  const int number = errno;
+  const std::string limit = number == ENOMEM ? describe_memlock() : "";
+  if (limit.empty()) fail_errno(action, number);
+  fail(ErrorCode::no_space, "cannot {}: {}", action, limit);
+}
+
+std::uint32_t read_mbit_per_s(const std::string& path) {
+  double gbit_per_s = 0;
+  std::ifstream(path) >> gbit_per_s;
+  return static_cast<std::uint32_t>(gbit_per_s * 1000);
 }
 
 }  // namespace farspan::transport::rdma

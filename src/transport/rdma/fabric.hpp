@@ -116,5 +116,10 @@ bool kernel_has_devices();
 
 /// The limit on locked memory and how to raise it, or nothing if none applies.
 std::string describe_memlock();
+/// As fail_errno, for a queue, whose memory a real NIC locks.
+[[noreturn]] void fail_to_lock(std::string_view action);
+
+/// From a port's file `rate`, or 0. Verbs of before 2023 say 400 Gb/s for anything faster.
+std::uint32_t read_mbit_per_s(const std::string& path);
 
 }  // namespace farspan::transport::rdma

@@ -17,8 +17,8 @@ constexpr std::uint8_t kRetries = 6;
 constexpr std::uint8_t kNotReadyPause = 12;
 constexpr std::uint8_t kHopLimit = 255;
 constexpr std::uint32_t kSequenceMask = 0xFFFFFF;
-/// Enough for a header. More would make every entry of the send queue larger.
-constexpr std::uint32_t kWantedInlineBytes = 64;
+/// Enough for a header. On a ConnectX, more would double the send queue.
+constexpr std::uint32_t kWantedInlineBytes = 60;
 
 /// In the id of a receive. The opcode of a completion that failed means nothing.
 constexpr std::uint64_t kReceiveMark = std::uint64_t{1} << 63U;
@@ -117,7 +117,7 @@ QueuePair::QueuePair(Completions& completions, const Nic& nic, const std::string
   // When it breaks, all work completes, signalled or not.
   queue_.reset(verbs().create_cq(adapter.context.get(), kDepth + protocol::kRdmaCredits, this,
                                  channel_->handle.get(), vector));
-  if (!queue_) fail_errno("make a completion queue on " + nic.name);
+  if (!queue_) fail_to_lock("make a completion queue on " + nic.name);
   ibv_qp_init_attr shape{};
   shape.send_cq = shape.recv_cq = queue_.get();
   shape.qp_type = IBV_QPT_RC;
@@ -126,7 +126,7 @@ QueuePair::QueuePair(Completions& completions, const Nic& nic, const std::string
     pair_.reset(verbs().create_qp(domain->of(adapter), &shape));
     if (pair_) break;
   }
-  if (!pair_) fail_errno("make a queue pair on " + nic.name);
+  if (!pair_) fail_to_lock("make a queue pair on " + nic.name);
   inline_bytes_ = shape.cap.max_inline_data;
 
   ibv_qp_attr start{};

@@ -16,7 +16,7 @@ set(examples ${PROJECT_SOURCE_DIR}/examples)
 farspan_double_kernels(array_kernels SOURCES on_double.cpp)
 target_include_directories(array_kernels PRIVATE ${examples})
 
-farspan_gpu_test(array SOURCES array_test.cpp feed_test.cpp ../gpu/fixture.cpp
+farspan_gpu_test(array SOURCES array_test.cpp crossing_test.cpp feed_test.cpp ../gpu/fixture.cpp
   USES farspan_api KERNELS array_kernels)
 target_include_directories(array_test PRIVATE ${examples})
 add_dependencies(array_test farspan_command)

@@ -41,8 +41,10 @@ def passes(build, program, names="*", seconds=600, shares=1):
     """How many tests ran. Any GPU is the driver's double."""
     doubles = [f"LD_LIBRARY_PATH={build}/cuda_double", "FARSPAN_REQUIRE_GPU=1"]
     doubles.append(f"LD_PRELOAD={build}/nic_double/libfarspan_nic_double.so")
+    kernels = ":".join(map(str, build.glob("cuda_double/**/*array_kernels.so")))
+    doubles.append(f"CUDA_DOUBLE_KERNELS={kernels}")
     command = [build / "bin" / program, f"--gtest_filter={names}"]
-    has_gpu = program in ("rdma_test", "nic_double_test", "gpu_test")
+    has_gpu = program in ("rdma_test", "nic_double_test", "gpu_test", "array_test")
     share = [f"GTEST_TOTAL_SHARDS={shares}", "GTEST_SHARD_INDEX=0"]
     said = in_guest("env", *share, *(doubles if has_gpu else []), *command, seconds=seconds)
     assert "SKIPPED" not in said
@@ -89,6 +91,13 @@ def test_encryption(build):
 def test_transfers_streams_and_caches_on_a_gpu(build, shares):
     names = "GpuTransfer.*/rdma:GpuStream.*/rdma:GpuCache*/rdma:GpuStore.Values*/rdma"
     assert passes(build, "gpu_test", names, seconds=900, shares=shares) > 20 // shares
+
+
+@pytest.mark.gpu
+def test_every_way_of_access_with_every_kind_of_region(build):
+    if not (build / "bin" / "array_test").exists():
+        pytest.skip("the kernels take nvcc")
+    assert passes(build, "array_test", "Crossed.*/rdma") == 2
 
 
 def test_faults_cost_only_time(build):

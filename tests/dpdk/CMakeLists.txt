@@ -17,9 +17,11 @@ add_dependencies(dpdk_test farspan_command dpdk-switch)
 target_sources(gpu_test PRIVATE gpudev_test.cpp)
 
 pkg_check_modules(dpdk REQUIRED QUIET IMPORTED_TARGET libdpdk)
-add_library(farspan_gpudev_double MODULE gpudev_double.cpp)
-target_include_directories(farspan_gpudev_double PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(farspan_gpudev_double PRIVATE PkgConfig::dpdk ${CMAKE_DL_LIBS})
-target_link_options(farspan_gpudev_double PRIVATE LINKER:--as-needed)
-set_target_properties(farspan_gpudev_double PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/nic_double)
+foreach(double gpudev port)
+  add_library(farspan_${double}_double MODULE ${double}_double.cpp)
+  target_include_directories(farspan_${double}_double PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(farspan_${double}_double PRIVATE PkgConfig::dpdk ${CMAKE_DL_LIBS})
+  target_link_options(farspan_${double}_double PRIVATE LINKER:--as-needed)
+  set_target_properties(farspan_${double}_double PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/nic_double)
+endforeach()

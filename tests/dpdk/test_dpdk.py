@@ -100,6 +100,33 @@ def test_a_kernel_puts_payloads_in_place(build, network, variables):
     run_each(build, network, tests, *doubles, *variables, "FARSPAN_DPDK_GPU=cuda:0")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("network", NETWORKS[::3], ids="-".join)
+def test_every_way_of_access_with_every_kind_of_region(build, network):
+    if not (kernels := list(build.glob("cuda_double/**/*array_kernels.so"))):
+        pytest.skip("the kernels take nvcc")
+    doubles = [f"LD_LIBRARY_PATH={build}/cuda_double", f"CUDA_DOUBLE_KERNELS={kernels[0]}"]
+    tests = names_in(build / "bin/array_test", "Crossed.*/dpdk")
+    run_each(build, network, tests, *doubles, "FARSPAN_REQUIRE_GPU=1")
+
+
+@pytest.mark.parametrize(
+    ("driver", "interface", "asked"), [("mlx5_pci", 4200, 1500), ("net_ena", 1500, 4200)]
+)
+def test_hardware_gets_its_mtu_and_memory_that_it_can_reach(build, driver, interface, asked):
+    script = f"""
+        ip link set slot0 mtu {interface}
+        export PORT_DOUBLE={driver} FARSPAN_DPDK_MTU={asked}
+        coproc LD_PRELOAD={build}/nic_double/libfarspan_port_double.so \\
+            exec {build}/bin/farspan serve --memory 16MiB --listen 127.0.0.1:0
+        head -1 <&"${{COPROC[0]}}"
+        kill $!
+    """
+    command = [HERE / "with-dpdk", build, "af_packet", "clean", "bash", "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.stdout.startswith("ready") and "has an MTU of 4200" in done.stderr, done.stderr
+
+
 def farspan(build, *words, **variables):
     command = [build / "bin/farspan", *words]
     env = os.environ | variables

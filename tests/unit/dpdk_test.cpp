@@ -252,7 +252,7 @@ TEST(DpdkSetup, AMissingDeviceDriverOrHugePagesComeWithTheFix) {
   EXPECT_ERROR(unsupported, "sysctl vm.nr_hugepages", setup.check_machine(root / ""));
   const fs::path pages = root / "sys/kernel/mm/hugepages/hugepages-2048kB";
   create_directories(pages);
-  std::ofstream(pages / "free_hugepages") << "64\n";
+  std::ofstream(pages / "free_hugepages") << "128\n";
   setup.check_machine(root / "");
   EXPECT_THAT(setup.eal_arguments(0, ""), ::testing::Contains("--allow=0000:3b:00.0,x=1"));
 }

@@ -14,8 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// For the rings, and the packets that it sends.
-constexpr std::uint64_t kHugeBytes = 128_MiB;
+/// For the rings and the packets, at an MTU of 9,000.
+constexpr std::uint64_t kHugeBytes = 256_MiB;
 
 bool is_bus_id(std::string_view name) {
   constexpr std::string_view kShape = "xxxx:xx:xx.x";

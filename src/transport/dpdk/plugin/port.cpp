@@ -1,7 +1,10 @@
 #include "transport/dpdk/plugin/port.hpp"
 
+#include <net/if.h>
 #include <rte_flow.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -29,17 +32,29 @@ std::uint16_t find_port(const std::string& name) {
   refuse("find the port", ENODEV);
 }
 
+/// That of the kernel's interface to the port, or 0 if there is none.
+std::uint16_t kernel_mtu(const rte_eth_dev_info& info) {
+  ifreq request{};
+  if (if_indextoname(info.if_index, request.ifr_name) == nullptr) return 0;
+  const int asker = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  const bool has_answered = ioctl(asker, SIOCGIFMTU, &request) == 0;
+  close(asker);
+  return has_answered ? static_cast<std::uint16_t>(request.ifr_mtu) : 0;
+}
+
 class EthernetPort final : public Nic {
  public:
   explicit EthernetPort(const NicOptions& options)
-      : port_(find_port(options.name)),
-        buffers_(options.buffers),
-        buffer_bytes_(buffer_bytes(options.mtu)) {
+      : port_(find_port(options.name)), buffers_(options.buffers) {
     check(rte_eth_dev_info_get(port_, &info_), "ask about the port");
     const std::string_view driver = info_.driver_name;
     if (driver == "net_memif") leash_ = &leash_interrupt_thread();
     // These admit to no large frames, yet carry what their arguments leave room for.
-    if (driver != "net_memif" && driver != "net_af_packet") mtu_ = options.mtu;
+    if (driver != "net_memif" && driver != "net_af_packet") {
+      // A ConnectX shares its MTU with the kernel, so lowering it would slow RoCE for everyone.
+      mtu_ = std::max(options.mtu, kernel_mtu(info_));
+    }
+    buffer_bytes_ = buffer_bytes(std::max(options.mtu, mtu_));
     if (!options.gpu.empty()) list_ = gpu_.emplace(options.gpu).make_list(options.list_items);
     incoming_ = make_host_pool();
     outgoing_ = make_pool(port_, buffers_ / 4, buffer_bytes_);
@@ -103,6 +118,8 @@ class EthernetPort final : public Nic {
   }
 
   [[nodiscard]] Pool make_host_pool() const {
+    // Narrow IOMMUs and Azure's MANA reach only DPDK's own memory.
+    if (!gpu_ && rte_eal_has_hugepages() != 0) return make_pool(port_, buffers_, buffer_bytes_);
     // With no IOMMU, the port reaches only memory whose physical addresses DPDK knows.
     if (rte_eal_iova_mode() != RTE_IOVA_VA) {
       if (gpu_)
@@ -126,6 +143,11 @@ class EthernetPort final : public Nic {
     settings.rxmode.mtu = mtu_;
     check(rte_eth_dev_configure(port_, splits ? 2 : 1, 1, &settings),
           "set the port up for an MTU of " + std::to_string(mtu_));
+    // ENA and older releases of mlx5 tell the device only now.
+    if (mtu_ > std::max<std::uint16_t>(RTE_ETHER_MTU, kernel_mtu(info_))) {
+      const int result = rte_eth_dev_set_mtu(port_, mtu_);
+      if (result != -ENOTSUP) check(result, "give the port an MTU of " + std::to_string(mtu_));
+    }
     auto incoming = static_cast<std::uint16_t>(buffers_ / 4);
     auto outgoing = static_cast<std::uint16_t>(buffers_ / 8);
     check(rte_eth_dev_adjust_nb_rx_tx_desc(port_, &incoming, &outgoing), "size the port's rings");
@@ -193,7 +215,7 @@ class EthernetPort final : public Nic {
 
   const std::uint16_t port_;
   const unsigned buffers_;
-  const std::uint16_t buffer_bytes_;
+  std::uint16_t buffer_bytes_ = 0;
   std::uint16_t mtu_ = RTE_ETHER_MTU;
   rte_eth_dev_info info_{};
   std::mutex* leash_ = nullptr;

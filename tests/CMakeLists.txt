@@ -14,6 +14,6 @@ function(farspan_test name)
 endfunction()
 
 foreach(folder support cuda_double unit catalog device pool paging store tenancy encryption watch
-               trace gpu array rdma dpdk collective nccl demo cli machine fuzz faults project)
+               trace gpu array rdma dpdk collective nccl demo cli machine fuzz faults project released)
   add_subdirectory(${folder})
 endforeach()

@@ -44,7 +44,7 @@ class Crossed : public KernelTest {
                                                            {"array", &Crossed::by_array},
                                                            {"feed", &Crossed::by_feed},
                                                            {"lookup", &Crossed::by_lookup},
-                                                           {"store", &Crossed::by_store}}};
+                                                           {"store", nullptr}}};
     for (std::size_t way = 0; way < ways.size(); ++way) {
       for (unsigned turn = 0; turn < 12; ++turn) {
         // On a slow network or in the emulator, just enough for every pair.
@@ -57,7 +57,7 @@ class Crossed : public KernelTest {
                      << ways.at(way).first << " on " << device_.name() << ", "
                      << kRedundancies.at(redundancy_) << (key_ ? ", encrypted" : ""));
         try {
-          run(ways.at(way).second);
+          ways.at(way).second != nullptr ? on_a_region(ways.at(way).second) : by_store();
         } catch (const Error& error) {
           ADD_FAILURE() << error.what();
         }
@@ -66,8 +66,7 @@ class Crossed : public KernelTest {
   }
 
  private:
-  void run(Way way) {
-    if (way == &Crossed::by_store) return by_store();
+  void on_a_region(Way way) {
     if (spills_ && ballast_.empty()) fill_ram();
     region = pool->create_scratch(kCrossedBytes,
                                   {.redundancy = kRedundancies.at(redundancy_), .key = key_});

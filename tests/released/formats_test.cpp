@@ -149,6 +149,7 @@ std::vector<std::string> trailers_of(Redundancy redundancy) {
   std::vector<codec::Trailer> trailers(redundancy.pieces());
   std::vector<std::uint32_t> sums(redundancy.pieces());
   std::vector<codec::Piece> pieces;
+  pieces.reserve(redundancy.pieces());
   for (std::uint32_t piece = 0; piece < redundancy.pieces(); ++piece) {
     pieces.push_back({&bytes[piece * codec::kBlockBytes], codec::kRunBytes, &trailers[piece],
                       &sums[piece],

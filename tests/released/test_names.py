@@ -23,13 +23,11 @@ MADE_BY_USERS = {"AdamW", "ArrayDataset"}
 
 def cpp_names():
     """Fields and enumerators have their places too: aggregates and the wire depend on them."""
-    said = subprocess.check_output(
-        ["ctags-universal", "--options=NONE", "--quiet", "--output-format=json", "--sort=no"]
-        + ["--kinds-c++=cefgmpstv", "--fields=+a", "--language-force=c++"]
-        + ["-D", "FARSPAN_API=", "-D", "FARSPAN_ANYWHERE=", "-D", "requires(...)="]
-        + sorted((ROOT / "include/farspan").glob("*.hpp")),
-        stderr=subprocess.DEVNULL,
-    )
+    command = ["ctags-universal", "--options=NONE", "--quiet", "--output-format=json", "--sort=no"]
+    command += ["--kinds-c++=cefgmpstv", "--fields=+a", "--language-force=c++"]
+    command += ["-D", "FARSPAN_API=", "-D", "FARSPAN_ANYWHERE=", "-D", "requires(...)="]
+    command += sorted((ROOT / "include/farspan").glob("*.hpp"))
+    said = subprocess.check_output(command, stderr=subprocess.DEVNULL)
     hidden, places = set(), collections.Counter()
     for tag in map(json.loads, said.splitlines()):
         scope, name = tag.get("scope", ""), tag["name"]

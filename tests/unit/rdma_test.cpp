@@ -10,6 +10,7 @@
 #include "base/units.hpp"
 #include "farspan/pool.hpp"
 #include "support/cluster.hpp"
+#include "support/etcd.hpp"
 #include "support/expect_error.hpp"
 #include "transport/rdma/fabric.hpp"
 #include "transport/rdma/gate.hpp"

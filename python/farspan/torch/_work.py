@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import _DistBackendError  # type: ignore[attr-defined]
+from torch._C import _DistBackendError
 from torch.distributed import Work as TorchWork
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
@@ -41,9 +41,10 @@ def for_pytorch(method: Callable[P, R]) -> Callable[P, R]:
         try:
             return method(*args, **kwargs)
         except Error as error:
-            raise _as_backend_error(type(error))(*error.args) from None
+            kind: type = type(error)
+            raise _as_backend_error(kind)(*error.args) from None
 
-    wrapped: Callable[P, R] = torch._disable_dynamo(translated)
+    wrapped: Callable[P, R] = torch._disable_dynamo(translated)  # type: ignore[attr-defined]
     return wrapped
 
 

@@ -21,6 +21,9 @@ Machine read_hwloc() {
   // It calls libudev, which is for one thread at a time.
   static std::mutex turn;
   const std::lock_guard lock(turn);
+  // One tree is never destroyed, which keeps the plug-ins loaded. That for PCI leaks as it unloads.
+  static hwloc_topology_t anchor = nullptr;
+  if (anchor == nullptr && hwloc_topology_init(&anchor) != 0) fail_errno("start hwloc");
   hwloc_topology_t tree = nullptr;
   if (hwloc_topology_init(&tree) != 0) fail_errno("start hwloc");
   const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner(tree,

@@ -223,8 +223,10 @@ class SocketLink final : public Link, Loop::Watcher {
   void disconnect(const Error& error) {
     const bool worked = std::exchange(greeted_, false);
     socket_.close(loop_);
-    output_.clear();
-    input_.clear();
+    // A link to a node that has gone for good stays, so it must hold little.
+    output_ = {};
+    input_ = {};
+    free_slots_ = decltype(free_slots_)();
     descriptors_.clear();
     unsent_ = {};
     arrival_.reset();

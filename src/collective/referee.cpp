@@ -34,8 +34,8 @@ void Referee::admit(std::shared_ptr<Talk> talk, protocol::RankCard card) {
     return want_round({});
   }
   // Only a mismatch holds for those who come late. Others, and those who try again, get a new
-  // group.
-  const bool is_new = arrivals_.emplace(card.rank, card.process).second;
+  // group. A second rank 0 in this process may have come before the host itself.
+  const bool is_new = arrivals_.emplace(card.rank, card.process).second || card.door == own_.door;
   if (verdict_ && (!is_new || verdict_->code != ErrorCode::mismatch))
     return dismiss(std::move(talk), {Kind::later});
   ++arrival_count_;

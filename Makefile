@@ -48,7 +48,7 @@ export PIP_ROOT_USER_ACTION := ignore
         test-cpp test-python test-torch test-wheel bench-torch test-faults bench-reliability \
         test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run variants test-nbdkit \
         test-store-faults test-serving bench-store bench-prefix bench-sharing \
-        test-dpdk bench-dpdk bench-lookup bench-collective
+        test-dpdk bench-dpdk bench-lookup bench-collective test-soak
 
 build: configure ## Build build/bin/farspan and the library, and nbdkit's plug-in if it can
 	$(BUILD) build --target farspan_command farspan farspan_nbdkit
@@ -152,6 +152,9 @@ test-faults: everything ## Strike a pool with 1,000 faults, and check every byte
 
 test-store-faults: everything ## Check ten million gets from a store under faults (ARGS="GETS SEED")
 	build/bin/farspan-store-faults $(ARGS)
+
+test-soak: build/venv/torch/installed ## Soak a pool with two tenants and faults (ARGS="--minutes 30")
+	$(TORCH) tests/soak/soak.py $(ARGS)
 
 lint: build/venv/lint/ready build/venv/torch/ready ## Check format, types and more (FILES=...)
 	@scripts/install-packages build test bench python lint

@@ -201,25 +201,28 @@ TEST_P(Stores, WhatIsEvictedGoesToTheSpillDiskUntilRegionsNeedThat) {
 }
 
 TEST_P(StoresOnTcp, AValueThatIsReadFromTheDiskTwiceReturnsToRam) {
-  const TemporaryFolder folder(UINT64_MAX);
-  start(1, 4_MiB, {"--spill", folder / "", "--spill-size", "16MiB"});
-  Store store = connect().store("kv");
-  put_all(store, {"first"}, kValue);
-  put_all(store, keys("k", 200), kValue);
-  const auto is_in_ram = [&] {
-    bool is_found = false;
-    const Bytes start = slice(value_of("first", kValue), 0, 64);
-    const auto search = [&](std::span<std::byte> memory) {
-      is_found = memmem(memory.data(), memory.size(), start.data(), start.size()) != nullptr;
+  // The second takes several shelves.
+  for (const std::size_t size : {kValue, std::size_t{900_KiB}}) {
+    const TemporaryFolder folder(UINT64_MAX);
+    start(1, 8_MiB, {"--spill", folder / "", "--spill-size", "16MiB"});
+    Store store = connect().store("kv");
+    put_all(store, {"first"}, size);
+    put_all(store, keys("k", 250), kValue);
+    const auto is_in_ram = [&] {
+      bool is_found = false;
+      const Bytes start = slice(value_of("first", size), 0, 64);
+      const auto search = [&](std::span<std::byte> memory) {
+        is_found = memmem(memory.data(), memory.size(), start.data(), start.size()) != nullptr;
+      };
+      tamper(cluster->node(0).pid(), search, kStoreMemfd);
+      return is_found;
     };
-    tamper(cluster->node(0).pid(), search, kStoreMemfd);
-    return is_found;
-  };
-  EXPECT_EQ(get_all(store, {"first"}, kValue)[0].status, Status::hit);
-  EXPECT_FALSE(is_in_ram());
-  EXPECT_EQ(get_all(store, {"first"}, kValue)[0].status, Status::hit);
-  EXPECT_TRUE(eventually(is_in_ram));
-  EXPECT_EQ(get_all(store, {"first"}, kValue)[0].status, Status::hit);
+    EXPECT_EQ(get_all(store, {"first"}, size)[0].status, Status::hit);
+    EXPECT_FALSE(is_in_ram());
+    EXPECT_EQ(get_all(store, {"first"}, size)[0].status, Status::hit);
+    ASSERT_TRUE(eventually(is_in_ram)) << size;
+    EXPECT_EQ(get_all(store, {"first"}, size)[0].status, Status::hit);
+  }
 }
 
 TEST_P(StoresOnTcp, ASpillDiskThatFailsCostsOnlyMisses) {

@@ -108,6 +108,8 @@ class StoreTable {
     std::shared_ptr<RamShelves> shelves;
     /// Its bodies, and the puts that are under way.
     std::size_t holds = 0;
+    /// The free bytes that the calls of `make_room` want in its arena.
+    std::uint64_t awaited_bytes = 0;
     bool is_dropped = false;
   };
   /// A large value of which some parts have come.
@@ -120,6 +122,8 @@ class StoreTable {
   using UploadKey = std::pair<codec::KeyDigest, std::uint64_t>;  // With the stamp.
   using Uploads = std::map<UploadKey, Upload>;
   enum class Step { made, needs_disk, stuck };
+  /// One who makes room must not free what is awaited: it would get that shelf again, without end.
+  enum class Spare { any, beyond_awaited };
 
   // All of these need the lock. Those that are given it may let go of it for a while.
 
@@ -145,7 +149,8 @@ class StoreTable {
   [[nodiscard]] bool make_room(Lock& lock, Store& store, const protocol::ValueRequest& put,
                                Wait wait);
   void add_shelf(Lock& lock, Store& store);
-  [[nodiscard]] bool free_a_shelf(Lock& lock, const Store* only = nullptr);
+  [[nodiscard]] bool free_a_shelf(Lock& lock, Spare spare = Spare::any,
+                                  const Store* only = nullptr);
   void clear_shelf(Store& store, std::size_t shelf, const std::set<Body*>& tenants);
   [[nodiscard]] Step evict(Lock& lock, Wait wait);
   [[nodiscard]] Entry* choose_victim();

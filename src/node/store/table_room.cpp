@@ -28,6 +28,21 @@ constexpr unsigned kStepsPerTurn = 256;
   fail(ErrorCode::busy, "its room is taken by other values that are being put");
 }
 
+/// Counts in a total while it exists.
+class Awaiting {
+ public:
+  Awaiting(std::uint64_t& total, std::uint64_t bytes) : total_(total), bytes_(bytes) {
+    total_ += bytes_;
+  }
+  Awaiting(const Awaiting&) = delete;
+  Awaiting& operator=(const Awaiting&) = delete;
+  ~Awaiting() { total_ -= bytes_; }
+
+ private:
+  std::uint64_t& total_;
+  const std::uint64_t bytes_;
+};
+
 }  // namespace
 
 std::uint64_t StoreTable::ram_bytes() const {
@@ -69,6 +84,7 @@ bool StoreTable::make_room(Lock& lock, Store& store, const protocol::ValueReques
     fail(ErrorCode::no_space, "{}, too little for a value of {}", room_.describe_limit(),
          format_size(put.size));
   }
+  const Awaiting awaiting(store.awaited_bytes, needed);
   for (std::optional<Clock::time_point> limit;;) {
     if (store.is_dropped) fail(ErrorCode::lost, "the store has been removed");
     const bool lacks_shelf = store.arena.free_bytes() < needed;
@@ -78,7 +94,7 @@ bool StoreTable::make_room(Lock& lock, Store& store, const protocol::ValueReques
       add_shelf(lock, store);
       continue;
     }
-    if (free_a_shelf(lock)) continue;
+    if (free_a_shelf(lock, Spare::beyond_awaited)) continue;
     Step step = Step::stuck;
     if (StoreTable* richer = room_.find_richer(more + shelf_bytes_)) {
       lock.unlock();
@@ -127,11 +143,12 @@ void StoreTable::add_shelf(Lock& lock, Store& store) {
 }
 
 /// Of any store that has room elsewhere for all that is on one, unless `only` is given.
-bool StoreTable::free_a_shelf(Lock& lock, const Store* only) {
+bool StoreTable::free_a_shelf(Lock& lock, Spare spare, const Store* only) {
   for (const auto& each : stores_) {
-    if (!each || each->arena.free_bytes() < shelf_bytes_ || (only != nullptr && each.get() != only))
-      continue;
+    if (!each || (only != nullptr && each.get() != only)) continue;
     Store& store = *each;
+    const std::uint64_t kept = spare == Spare::beyond_awaited ? store.awaited_bytes : 0;
+    if (store.arena.free_bytes() < shelf_bytes_ + kept) continue;
     for (const std::size_t shelf : store.arena.emptiest()) {
       const std::set<Body*> tenants = store.arena.tenants(shelf);
       if (std::any_of(tenants.begin(), tenants.end(),

@@ -34,7 +34,7 @@ void StoreTable::drop_store(std::uint64_t id) {
     for (const codec::KeyDigest& digest : own) erase(*index_.find(number, digest));
     if (cursor != 0) changed_.wait_for(lock, 1us);
   } while (cursor != 0);
-  while (free_a_shelf(lock, &store)) {
+  while (free_a_shelf(lock, Spare::any, &store)) {
   }
   // What is still in use goes the next time.
   if (store.holds != 0 || store.arena.free_bytes() != 0) return;

@@ -29,12 +29,12 @@ struct ArrayOptions {
   Device device{};
   /// The device memory that the lines and their bookkeeping may take.
   std::uint64_t budget = 256_MiB;
+  /// The CUDA stream whose kernels use the array. It must outlive the array.
+  Queue queue = nullptr;
   /// What is fetched, kept and written back as one: a power of two from 256 bytes to 1 MiB. Below
   /// 4 KiB more lines fit, but each still costs the transfer of a whole block.
   std::uint64_t line_bytes = 4_KiB;
   Mode mode = Mode::read;
-  /// The CUDA stream whose kernels use the array. It must outlive the array.
-  Queue queue = nullptr;
   /// How many lines may be on their way at once, up to 65,536. Each takes a line's worth of pinned
   /// host memory. 0 picks 4,096, or as many as fit in 64 MiB.
   std::uint32_t depth = 0;

@@ -161,7 +161,7 @@ class FARSPAN_API Group {
   [[nodiscard]] unsigned rank() const;
   [[nodiscard]] unsigned size() const;
   /// The elements that `rank` has of `count`. The first `count % size()` ranks have one more.
-  [[nodiscard]] Range share(std::uint64_t count, unsigned rank) const;
+  [[nodiscard]] Range part(std::uint64_t count, unsigned rank) const;
 
   [[nodiscard]] Call all_reduce(ConstBuffer input, Buffer output, Scalar type, Reduction reduction,
                                 const CallOptions& options = {});
@@ -170,13 +170,13 @@ class FARSPAN_API Group {
                             unsigned root, const CallOptions& options = {});
   [[nodiscard]] Call broadcast(Buffer buffer, Scalar type, unsigned root,
                                const CallOptions& options = {});
-  /// `input` is this rank's share of `output`.
+  /// `input` is this rank's part of `output`.
   [[nodiscard]] Call all_gather(ConstBuffer input, Buffer output, Scalar type,
                                 const CallOptions& options = {});
-  /// `output` gets this rank's share of the reduced inputs.
+  /// `output` gets this rank's part of the reduced inputs.
   [[nodiscard]] Call reduce_scatter(ConstBuffer input, Buffer output, Scalar type,
                                     Reduction reduction, const CallOptions& options = {});
-  /// `output` gets this rank's share of each rank's `input`, one after another.
+  /// `output` gets this rank's part of each rank's `input`, one after another.
   [[nodiscard]] Call all_to_all(ConstBuffer input, Buffer output, Scalar type,
                                 const CallOptions& options = {});
   /// The same, with the number of elements to send to each rank and to receive from each.
@@ -197,7 +197,7 @@ class FARSPAN_API Group {
 
   /// Which algorithm a call on the host gets, and why. `bytes` is the size of its larger buffer.
   [[nodiscard]] Choice explain(Collective collective, std::uint64_t bytes) const;
-  /// The transport to each rank that this one has exchanged data with, and why.
+  /// The transport to each rank that this one has exchanged data with, and why. It counts no bytes.
   [[nodiscard]] std::vector<Path> paths() const;
 
   /// Cancels this rank's unfinished calls and leaves, without waiting for the others. Destroying

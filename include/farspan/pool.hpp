@@ -14,7 +14,7 @@
 #include "farspan/options.hpp"
 #include "farspan/region.hpp"
 #include "farspan/registration.hpp"
-#include "farspan/statistics.hpp"
+#include "farspan/stats.hpp"
 #include "farspan/status.hpp"
 #include "farspan/store.hpp"
 
@@ -32,19 +32,19 @@ struct CreateOptions {
   std::string label{};
   /// Accepts a placement that would not survive the loss of one failure domain.
   bool ignore_domains = false;
-  /// The default allows for the seconds that reserving each GiB can take.
-  Deadline deadline{};
   /// Encrypts it, so that nodes see only ciphertext.
   std::optional<EncryptionKey> key{};
+  /// The default allows for the seconds that reserving each GiB can take.
+  Deadline deadline{};
 };
 
 struct OpenOptions {
   Mode mode = Mode::read;
-  Deadline deadline{};
   /// The tenant that has shared the region with this one. Empty for a region of its own.
   std::string owner{};
   /// The one that it was made with, or none if it had none. Anything else is ErrorCode::denied.
   std::optional<EncryptionKey> key{};
+  Deadline deadline{};
 };
 
 /// What is left empty stays as it is. A new tenant has no quota, and the weight 1.
@@ -141,7 +141,7 @@ class FARSPAN_API Pool {
   [[nodiscard]] Activity activity(Deadline deadline = {}) const;
 
   /// What this connection has done so far.
-  [[nodiscard]] Statistics statistics() const;
+  [[nodiscard]] ClientStats stats() const;
 
   /// The transport chosen for each node that holds a region opened so far, and why.
   [[nodiscard]] std::vector<Path> paths() const;

@@ -18,10 +18,6 @@ namespace farspan {
 /// A name is any UTF-8 text from 1 byte up to this many.
 inline constexpr std::size_t kMaxNameBytes = 1024;
 
-struct PublishOptions {
-  Deadline deadline{};
-};
-
 /// A handle on a byte array in the pool. Several threads may share it.
 ///
 /// A call with wrong arguments throws at once and starts nothing; what goes wrong later is thrown
@@ -92,7 +88,7 @@ class FARSPAN_API Region {
   /// Flushes, then gives a scratch region its name, atomically, and fixes its size. From then on it
   /// stays until it is removed. It throws, and the region remains scratch, if the name is taken, a
   /// failed write has not been repeated, or a chunk or pin for writing is still kept.
-  void publish(std::string_view name, const PublishOptions& options = {});
+  void publish(std::string_view name, Deadline deadline = {});
 
   /// Flushes and gives up the lease; a scratch region is freed. Later calls fail. It refuses while
   /// a chunk or pin for writing is kept; after any other error the handle is closed. Mappings stay

@@ -98,9 +98,9 @@ struct Holding {
   std::string region{};
   std::uint64_t bytes = 0;
   /// Whether the region stays readable without it.
-  bool is_redundant = false;
+  bool redundant = false;
   /// False if the catalog could not be asked. `region` is then its id, and its fate is unknown.
-  bool is_known = true;
+  bool known = true;
 };
 
 /// The administrator sees all. A tenant sees the nodes, itself, and what it owns or may read.

@@ -31,12 +31,12 @@ struct StoreOptions {
   std::optional<unsigned> copies{};
   /// Confines the store to the nodes with this label, zone or address. Unset, likewise.
   std::optional<std::string> label{};
-  Deadline deadline{};
   /// Otherwise a store that is not there is ErrorCode::not_found.
   bool create = true;
   /// Encrypts a new store, so that nodes see neither its values nor its keys. For one that exists,
   /// anything but what it was made with is ErrorCode::denied.
   std::optional<EncryptionKey> key{};
+  Deadline deadline{};
 };
 
 struct PutItem {

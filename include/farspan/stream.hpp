@@ -115,7 +115,8 @@ class FARSPAN_API Stream {
 
   Stream(Stream&&) noexcept = default;
   Stream& operator=(Stream&& other) noexcept;
-  /// Like `close`, but a failed write-back is left for the region's next `flush` to report.
+  /// Like `close`, but a chunk that is still kept is written back when it is let go, and a failed
+  /// write-back is left for the region's next `flush` to report.
   ~Stream();
 
   /// Waits for the next chunk. At the end it waits for the write-backs and returns nothing.
@@ -126,12 +127,9 @@ class FARSPAN_API Stream {
   /// Whether `next` has stopped having to wait within `limit`.
   [[nodiscard]] bool wait_for(Duration limit);
 
-  /// Stops fetching, waits for the write-backs of the chunks let go so far and throws their errors.
+  /// Stops fetching, writes back all chunks, those that are still kept too, and throws their
+  /// errors. Such chunks stay readable, and later changes to them are not stored.
   void close();
-
-  /// Like `close`, but also writes back the chunks that are still kept. They stay readable, and
-  /// later changes to them are not stored.
-  void finish();
 
   [[nodiscard]] StreamStats stats() const;
 

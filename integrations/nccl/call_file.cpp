@@ -12,9 +12,9 @@
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
 #include "base/system.hpp"
+#include "base/text.hpp"
 #include "base/units.hpp"
 #include "support.hpp"
-#include "topology/words.hpp"
 
 namespace farspan::nccl {
 namespace {
@@ -71,7 +71,7 @@ class Heartbeat {
 
 std::uint32_t capacity_setting() {
   const std::string text = setting("FARSPAN_NCCL_HISTORY", "8192");
-  const unsigned calls = topology::parse_unsigned(trim(text)).value_or(0);
+  const unsigned calls = parse_unsigned(trim(text)).value_or(0);
   if (calls < kLeastCapacity || calls > advice::kMaxCallCapacity) {
     fail(ErrorCode::invalid_argument, "FARSPAN_NCCL_HISTORY: {} is not a number from {} to {}",
          quote(text), kLeastCapacity, advice::kMaxCallCapacity);

@@ -208,13 +208,13 @@ class Group(Closing):
         return Request("broadcast", source, target, options, root=root)
 
     def _all_gather(self, part: Buffer, whole: Buffer, **options: Unpack[Options]) -> Request:
-        """`part` is this rank's `share` of `whole`."""
+        """`part` is this rank's part of `whole`."""
         return Request("all_gather", part, whole, options)
 
     def _reduce_scatter(
         self, whole: Buffer, part: Buffer, reduction: Reduction = "sum", **options: Unpack[Options]
     ) -> Request:
-        """`part` gets this rank's `share` of the result."""
+        """`part` gets this rank's part of the result."""
         return Request("reduce_scatter", whole, part, options, reduction)
 
     def _all_to_all(
@@ -225,7 +225,7 @@ class Group(Closing):
         receive_counts: Iterable[SupportsIndex] | None = None,
         **options: Unpack[Options],
     ) -> Request:
-        """`target` gets this rank's `share` of each rank's `source`, or else as many elements as
+        """`target` gets this rank's part of each rank's `source`, or else as many elements as
         the counts say."""
         request = Request("all_to_all", source, target, options)
         if send_counts is None and receive_counts is None:
@@ -248,13 +248,13 @@ class Group(Closing):
         """The reverse of `gather`."""
         return Request("scatter", whole if root == self.rank else None, part, options, root=root)
 
-    def _send(self, buffer: Buffer, to: int, **options: Unpack[Options]) -> Request:
+    def _send(self, buffer: Buffer, rank: int, **options: Unpack[Options]) -> Request:
         """It finishes only once that rank has called `receive`."""
-        return Request("send", buffer, None, options, root=to)
+        return Request("send", buffer, None, options, root=rank)
 
-    def _receive(self, buffer: Buffer, source: int, **options: Unpack[Options]) -> Request:
+    def _receive(self, buffer: Buffer, rank: int, **options: Unpack[Options]) -> Request:
         """Takes that rank's next `send`, which has the same size and type."""
-        return Request("receive", None, buffer, options, root=source)
+        return Request("receive", None, buffer, options, root=rank)
 
     def _barrier(self, **options: Unpack[Options]) -> Request:
         """Waits until every rank has called it."""
@@ -272,12 +272,12 @@ class Group(Closing):
     receive, receive_async = _blocking(_receive), _async(_receive)
     barrier, barrier_async = _blocking(_barrier), _async(_barrier)
 
-    def share(self, count: int, rank: int | None = None) -> slice:
+    def part(self, count: int, rank: int | None = None) -> slice:
         """The elements that a rank, by default this one, has of `count`."""
         if not isinstance(count, SupportsIndex):
             raise InvalidArgumentError(f"count is a whole number, not {count!r}")
         rank = self.rank if rank is None else to_count(rank, "rank")
-        return slice(*self._native.share(to_size(count, "count"), rank))
+        return slice(*self._native.part(to_size(count, "count"), rank))
 
     def explain(self, collective: str, size: Size) -> Choice:
         """Which algorithm a call on the host gets, and why. `size` is its larger buffer's."""

@@ -31,6 +31,7 @@ from farspan._records import build
 from farspan._region import Region
 from farspan._registration import Registration
 from farspan._status import (
+    ClientStats,
     Holding,
     NodeInfo,
     Path,
@@ -38,7 +39,6 @@ from farspan._status import (
     RailInfo,
     RegionInfo,
     Route,
-    Statistics,
     StoreInfo,
     TenantInfo,
     TokenInfo,
@@ -303,9 +303,9 @@ class Pool(Closing):
         """Ends a drain: the node takes slabs again."""
         self._live.undrain(to_name(node, "a node's address"), timeout)
 
-    def statistics(self) -> Statistics:
+    def stats(self) -> ClientStats:
         """What this process's connection has done so far."""
-        return build(Statistics, self._live.statistics())
+        return build(ClientStats, self._live.stats())
 
     def paths(self) -> builtins.list[Path]:
         """The transport chosen for each node that holds a region opened so far, and why."""

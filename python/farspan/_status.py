@@ -89,11 +89,11 @@ class Holding:
 
     #: Empty for a scratch region.
     region: str
-    size: int
+    bytes: int
     #: Whether the region stays readable without it.
-    is_redundant: bool
+    redundant: bool
     #: False if the catalog could not be asked. `region` is then its id, and its fate is unknown.
-    is_known: bool = True
+    known: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,17 +165,17 @@ class OperationStats:
     cancelled: int
     #: Of the transfers that succeeded, or the keys that were got or stored.
     bytes: int
-    #: Seconds from start to end, of those that succeeded. Percentiles are right to within 7%.
-    mean: float
-    p50: float
-    p90: float
-    p99: float
-    longest: float
+    #: From start to end, of those that succeeded. Percentiles are right to within 7%.
+    mean_seconds: float
+    p50_seconds: float
+    p90_seconds: float
+    p99_seconds: float
+    longest_seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class FrameCounts:
-    """The frames of this process's DPDK port, since it was opened."""
+class PacketStats:
+    """The packets of this process's DPDK port, since it was opened."""
 
     sent: int
     received: int
@@ -190,10 +190,10 @@ class FrameCounts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Statistics:
-    """Totals since `connect`. Times are seconds."""
+class ClientStats:
+    """Totals since `connect`."""
 
-    elapsed: float
+    elapsed_seconds: float
     #: Between this process and the nodes, with copies, parity and padding to whole blocks.
     bytes_read: int
     bytes_written: int
@@ -208,9 +208,9 @@ class Statistics:
     hits: int
     misses: int
     #: How long callers waited for transfers, batches, chunks and pages, summed over threads.
-    waited: float
+    waited_seconds: float
     #: Where this connection's trace goes, or empty, and the events that are missing from it.
     trace_file: str
     trace_events_dropped: int
     #: Zeros unless the transport is dpdk.
-    frames: FrameCounts
+    packets: PacketStats

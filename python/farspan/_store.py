@@ -173,14 +173,14 @@ class Store:
     def get_batch(
         self,
         keys: Iterable[Key],
-        destinations: Iterable[Destination],
+        buffers: Iterable[Destination],
         *,
         queue: Queue = None,
         timeout: float | None = None,
     ) -> Batch:
         """A buffer, or a list of them, must have exactly the value's size. A dict takes parts of
         the value, by offset. After a miss or a failure, that key's buffers are unknown."""
-        pairs = _listed(keys, "keys"), _listed(destinations, "destinations")
+        pairs = _listed(keys, "keys"), _listed(buffers, "buffers")
         return Batch(self._live.get(*pairs, to_handle(queue), timeout))
 
     def exists_batch(self, keys: Iterable[Key], *, timeout: float | None = None) -> Batch:
@@ -213,13 +213,13 @@ class Store:
     def get_into(
         self,
         key: Key,
-        destination: Destination,
+        buffer: Destination,
         *,
         queue: Queue = None,
         timeout: float | None = None,
     ) -> bool:
         """Returns False for a miss."""
-        return _only(self.get_batch([key], [destination], queue=queue, timeout=timeout)).ok[0]
+        return _only(self.get_batch([key], [buffer], queue=queue, timeout=timeout)).ok[0]
 
     def exists(self, key: Key, *, timeout: float | None = None) -> bool:
         return _only(self.exists_batch([key], timeout=timeout)).ok[0]

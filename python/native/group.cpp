@@ -167,9 +167,9 @@ void bind_groups(nb::module_& module) {
   nb::class_<Held<Group>>(module, "Group")
       .def_prop_ro("rank", [](const Held<Group>& self) { return self.get()->rank(); })
       .def_prop_ro("size", [](const Held<Group>& self) { return self.get()->size(); })
-      .def("share",
+      .def("part",
            [](const Held<Group>& self, std::uint64_t count, unsigned rank) {
-             const Range range = self.get()->share(count, rank);
+             const Range range = self.get()->part(count, rank);
              return std::pair(range.offset, range.offset + range.size);
            })
       .def("start", &start_call, any, any, any, any, any, any, any, any, any, any, any, any)

@@ -28,7 +28,7 @@ void bind_region(nb::module_& module) {
            })
       .def("publish", [](const Held<Region>& self, const nb::bytes& name, Seconds timeout) {
         run_interruptibly([region = self.get(), name = to_text(name),
-                           deadline = deadline_in(timeout)] { region->publish(name, {deadline}); });
+                           deadline = deadline_in(timeout)] { region->publish(name, deadline); });
       });
   for (const auto& [name, method] : {std::pair{"flush", &Region::flush},
                                      {"refresh", &Region::refresh},

@@ -36,8 +36,8 @@ class Unclaimed {
 Held<Region> create(const Held<Pool>& self, const std::optional<nb::bytes>& name,
                     std::uint64_t size, const std::string& redundancy, const nb::bytes& label,
                     bool ignore_domains, const Key& key, Seconds timeout) {
-  const CreateOptions options{redundancy, to_text(label), ignore_domains, deadline_in(timeout),
-                              key};
+  const CreateOptions options{redundancy, to_text(label), ignore_domains, key,
+                              deadline_in(timeout)};
   if (!name) {
     return Held(run_interruptibly(
         [pool = self.get(), size, options] { return pool->create_scratch(size, options); }));
@@ -50,7 +50,7 @@ Held<Region> create(const Held<Pool>& self, const std::optional<nb::bytes>& name
 Held<Store> open_store(const Held<Pool>& self, const nb::bytes& name, const nb::bytes& fingerprint,
                        std::optional<unsigned> copies, const std::optional<nb::bytes>& label,
                        bool create, const Key& key, Seconds timeout) {
-  StoreOptions options{to_text(fingerprint), copies, {}, deadline_in(timeout), create, key};
+  StoreOptions options{to_text(fingerprint), copies, {}, create, key, deadline_in(timeout)};
   if (label) options.label = to_text(*label);
   return Held(run_interruptibly(
       [pool = self.get(), name = to_text(name), options] { return pool->store(name, options); }));
@@ -128,9 +128,9 @@ nb::dict fields(const TenantInfo& tenant) {
 nb::dict fields(const Holding& holding) {
   nb::dict all;
   all["region"] = holding.region;
-  all["size"] = holding.bytes;
-  all["is_redundant"] = holding.is_redundant;
-  all["is_known"] = holding.is_known;
+  all["bytes"] = holding.bytes;
+  all["redundant"] = holding.redundant;
+  all["known"] = holding.known;
   return all;
 }
 
@@ -181,15 +181,15 @@ nb::dict fields(const OperationStats& stats) {
   all["failed"] = stats.failed;
   all["cancelled"] = stats.cancelled;
   all["bytes"] = stats.bytes;
-  all["mean"] = to_seconds(stats.mean);
-  all["p50"] = to_seconds(stats.p50);
-  all["p90"] = to_seconds(stats.p90);
-  all["p99"] = to_seconds(stats.p99);
-  all["longest"] = to_seconds(stats.longest);
+  all["mean_seconds"] = to_seconds(stats.mean);
+  all["p50_seconds"] = to_seconds(stats.p50);
+  all["p90_seconds"] = to_seconds(stats.p90);
+  all["p99_seconds"] = to_seconds(stats.p99);
+  all["longest_seconds"] = to_seconds(stats.longest);
   return all;
 }
 
-nb::dict fields(const FrameCounts& frames) {
+nb::dict fields(const PacketStats& frames) {
   nb::dict all;
   all["sent"] = frames.sent;
   all["received"] = frames.received;
@@ -201,9 +201,9 @@ nb::dict fields(const FrameCounts& frames) {
   return all;
 }
 
-nb::dict fields(const Statistics& stats) {
+nb::dict fields(const ClientStats& stats) {
   nb::dict all;
-  all["elapsed"] = to_seconds(stats.elapsed);
+  all["elapsed_seconds"] = to_seconds(stats.elapsed);
   all["bytes_read"] = stats.bytes_read;
   all["bytes_written"] = stats.bytes_written;
   all["reads"] = fields(stats.reads);
@@ -213,10 +213,10 @@ nb::dict fields(const Statistics& stats) {
   all["queries"] = fields(stats.queries);
   all["hits"] = stats.hits;
   all["misses"] = stats.misses;
-  all["waited"] = to_seconds(stats.waited);
+  all["waited_seconds"] = to_seconds(stats.waited);
   all["trace_file"] = stats.trace_file;
   all["trace_events_dropped"] = stats.trace_events_dropped;
-  all["frames"] = fields(stats.frames);
+  all["packets"] = fields(stats.packets);
   return all;
 }
 
@@ -299,8 +299,8 @@ void bind_pool(nb::module_& module) {
       .def("open",
            [](const Held<Pool>& self, const nb::bytes& name, bool writes, const nb::bytes& owner,
               const Key& key, Seconds timeout) {
-             const OpenOptions options{writes ? Mode::write : Mode::read, deadline_in(timeout),
-                                       to_text(owner), key};
+             const OpenOptions options{writes ? Mode::write : Mode::read, to_text(owner), key,
+                                       deadline_in(timeout)};
              return Held(run_interruptibly([pool = self.get(), name = to_text(name), options] {
                return pool->open(name, options);
              }));
@@ -341,7 +341,7 @@ void bind_pool(nb::module_& module) {
                                deadline = deadline_in(timeout)] { pool->undrain(node, deadline); });
           })
       .def("register_buffer", &register_buffer)
-      .def("statistics", [](const Held<Pool>& self) { return fields(self.get()->statistics()); })
+      .def("stats", [](const Held<Pool>& self) { return fields(self.get()->stats()); })
       .def("routes", [](const Held<Pool>& self) { return fields(self.get()->routes()); })
       .def("paths", [](const Held<Pool>& self) { return fields(self.get()->paths()); });
 

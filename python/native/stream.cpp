@@ -17,7 +17,7 @@ struct FinishingStream {
       : stream(std::move(stream)), device(device), type(type) {}
   ~FinishingStream() {
     try {
-      stream.finish();
+      stream.close();
     } catch (const Error&) {  // The region's `flush` reports it.
     }
   }
@@ -65,7 +65,7 @@ bool when_ready(const HeldStream& self, Seconds seconds, Then then) {
 auto finisher(const HeldStream& self) {
   return [state = self.get()] {
     const std::lock_guard turn((*state)->turn);
-    (*state)->stream.finish();
+    (*state)->stream.close();
   };
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/text.hpp"
 #include "topology/words.hpp"
 
 namespace farspan::advice {

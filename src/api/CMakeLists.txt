@@ -4,7 +4,7 @@ farspan_layer(api
   PRIVATE farspan_collective farspan_node farspan_paging)
 target_sources(farspan_api
   PRIVATE activity.cpp array.cpp file.cpp group.cpp lookup.cpp managed.cpp pool_venue.cpp
-          statistics.cpp tenants.cpp)
+          stats.cpp tenants.cpp)
 set_source_files_properties(node.cpp
   PROPERTIES COMPILE_DEFINITIONS FARSPAN_VERSION="${PROJECT_VERSION}")
 

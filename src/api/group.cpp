@@ -48,7 +48,7 @@ Group::Group(std::shared_ptr<collective::Group> state) : state_(std::move(state)
 unsigned Group::rank() const { return usable(state_).rank(); }
 unsigned Group::size() const { return usable(state_).size(); }
 
-Range Group::share(std::uint64_t count, unsigned rank) const {
+Range Group::part(std::uint64_t count, unsigned rank) const {
   if (rank >= size())
     fail(ErrorCode::invalid_argument, "there is no rank {} in a group of {}", rank, size());
   return collective::Cut(count, size(), 1)[rank];

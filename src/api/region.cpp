@@ -85,10 +85,10 @@ void Region::refresh(Deadline deadline) { usable(state_).refresh(deadline); }
 
 void Region::grow(std::uint64_t size, Deadline deadline) { usable(state_).grow(size, deadline); }
 
-void Region::publish(std::string_view name, const PublishOptions& options) {
+void Region::publish(std::string_view name, Deadline deadline) {
   client::Region& region = usable(state_);
   protocol::check_name(name);
-  region.publish(name, options.deadline);
+  region.publish(name, deadline);
 }
 
 void Region::close(Deadline deadline) { usable(state_).close(deadline); }

@@ -34,9 +34,7 @@ std::optional<Chunk> Stream::next() {
 
 bool Stream::wait_for(Duration limit) { return usable(state_).wait_until(*Deadline(limit).time()); }
 
-void Stream::close() { usable(state_).close(); }
-
-void Stream::finish() {
+void Stream::close() {
   usable(state_).write_back_kept();
   state_->close();
 }

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <charconv>
 #include <cstdlib>
 
 #include "base/fail.hpp"
@@ -19,9 +18,8 @@ std::string launch_text(const char* variable) {
 std::optional<unsigned> launch_number(const char* variable) {
   const std::string text = launch_text(variable);
   if (text.empty()) return std::nullopt;
-  unsigned number = 0;
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (result.ec != std::errc() || result.ptr != text.data() + text.size())
+  const std::optional<unsigned> number = parse_unsigned(text);
+  if (!number)
     fail(ErrorCode::invalid_argument, "{} is {}, which is no whole number", variable, quote(text));
   return number;
 }

@@ -1,5 +1,6 @@
 #include "base/pages.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -91,6 +92,19 @@ Pages Pages::shared(int fd, std::size_t size, bool writable) {
 
 Pages::~Pages() {
   if (data_ != nullptr) munmap(data_, size_);
+}
+
+void commit(int file, const Pages& memory, std::size_t from, std::size_t size) {
+  // Few systems give shared memory huge pages unasked. Collapsing needs one small page in each.
+  const std::size_t huge = size / kHugePageBytes * kHugePageBytes;
+  for (std::size_t at = 0; at < huge; at += kHugePageBytes) {
+    if (pwrite(file, "", 1, static_cast<off_t>(from + at)) != 1) fail_errno("reserve memory");
+  }
+  if (huge != 0) madvise(memory.data() + from, huge, kCollapse);
+  while (fallocate(file, 0, static_cast<off_t>(from), static_cast<off_t>(size)) != 0) {
+    if (errno != EINTR) fail_errno("reserve memory");
+  }
+  madvise(memory.data() + from, size, kPopulateWrite);
 }
 
 void Pages::blank() const {

@@ -41,6 +41,13 @@ class Pages {
   std::size_t size_ = 0;
 };
 
+/// Makes a stretch of a memfd real memory, so that touching it can never raise SIGBUS.
+void commit(int file, const Pages& memory, std::size_t from, std::size_t size);
+
+// Older C libraries lack the names, and older kernels refuse the advice, which does no harm.
+inline constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, Linux 5.14
+inline constexpr int kCollapse = 25;       // MADV_COLLAPSE, Linux 6.1
+
 /// While one exists, a forked child faults on these addresses. It neither sees its parent's memory
 /// there, nor gets them again from mmap.
 class ForkGuard {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdlib>
 
 #include "base/fail.hpp"
@@ -17,12 +16,8 @@ std::string parse_text(std::string_view text) { return std::string(trim(text)); 
 
 unsigned parse_count(std::string_view text) {
   text = trim(text);
-  unsigned count = 0;
-  const auto result = std::from_chars(text.begin(), text.end(), count);
-  if (result.ec != std::errc() || result.ptr != text.end()) {
-    fail(ErrorCode::invalid_argument, "{} is not a whole number", quote(text));
-  }
-  return count;
+  if (const std::optional<unsigned> count = parse_unsigned(text)) return *count;
+  fail(ErrorCode::invalid_argument, "{} is not a whole number", quote(text));
 }
 
 bool parse_switch(std::string_view text) {
@@ -86,6 +81,40 @@ constexpr Setting<Settings> row(std::string_view name, std::string_view placehol
           [](Settings& settings, std::string_view text) { settings.*Field = Parse(text); }};
 }
 
+// The rows that several tables have.
+template <class S>
+constexpr auto kTlsDataRow = row<S, &S::tls_data, parse_switch>(
+    "tls-data", "", "false", "Keep TCP data under TLS too; this rules out RDMA");
+template <class S>
+constexpr auto kSpinRow = row<S, &S::spin, parse_duration>(
+    "spin", "TIME", "100us", "How long a waiting thread polls before it sleeps");
+template <class S>
+constexpr auto kRdmaDevicesRow = row<S, &S::rdma_devices, parse_devices>(
+    "rdma-devices", "auto|off|LIST", "auto", "The RDMA ports to use, such as mlx5_0,mlx5_1:2");
+template <class S>
+constexpr auto kTrafficClassRow = row<S, &S::rdma_traffic_class, parse_count>(
+    "rdma-traffic-class", "N", "0",
+    "The traffic class of RDMA packets: 4 times the DSCP, plus ECN");
+template <class S>
+constexpr auto kServiceLevelRow = row<S, &S::rdma_service_level, parse_count>(
+    "rdma-service-level", "N", "0", "The service level of RDMA packets");
+template <class S>
+constexpr auto kLogLevelRow = row<S, &S::log_level, parse_level>(
+    "log-level", "LEVEL", "", "debug, info, warning (the default), error or off");
+template <class S>
+constexpr auto kDpdkPortRow = row<S, &S::dpdk_port, parse_text>(
+    "dpdk-port", "DEVICE", "",
+    "The port for the transport dpdk: a PCI address, or a virtual device of DPDK's");
+template <class S>
+constexpr auto kDpdkAddressRow = row<S, &S::dpdk_address, parse_text>(
+    "dpdk-address", "IP/PREFIX", "", "That port's IPv4 address and subnet");
+template <class S>
+constexpr auto kDpdkMtuRow = row<S, &S::dpdk_mtu, parse_count>(
+    "dpdk-mtu", "N", "1500", "The largest packet that its network carries");
+template <class S>
+constexpr auto kDpdkArgsRow = row<S, &S::dpdk_args, parse_text>("dpdk-args", "TEXT", "",
+                                                                "More arguments for DPDK");
+
 using C = ClientSettings;
 constexpr std::array kClientTable{
     row<C, &C::pool, parse_text>("pool", "URL", "",
@@ -94,8 +123,7 @@ constexpr std::array kClientTable{
                                        "The file with a token from `farspan tenant add`"),
     row<C, &C::secret_file, parse_text>(
         "secret-file", "FILE", "", "The file with the nodes' secret, to act as the administrator"),
-    row<C, &C::tls_data, parse_switch>("tls-data", "", "false",
-                                       "Keep TCP data under TLS too; this rules out RDMA"),
+    kTlsDataRow<C>,
     row<C, &C::transport, parse_transport>(
         "transport", "auto|shm|tcp|rdma|dpdk", "auto",
         "How data moves; auto takes shared memory on this machine, then RDMA, then TCP"),
@@ -113,8 +141,7 @@ constexpr std::array kClientTable{
     row<C, &C::threads, parse_count>("threads", "N", "",
                                      "Transfer threads, each with a connection to every node; by "
                                      "default half the CPUs, from 1 to 8"),
-    row<C, &C::spin, parse_duration>("spin", "TIME", "100us",
-                                     "How long a waiting thread polls before it sleeps"),
+    kSpinRow<C>,
     row<C, &C::staging, parse_size>(
         "staging", "SIZE", "",
         "Pinned host memory for each CUDA device; by default 8MiB for each transfer thread"),
@@ -123,13 +150,9 @@ constexpr std::array kClientTable{
         "What the embedded pool lends; by default half the memory that is available"),
     row<C, &C::keep_affinity, parse_switch>(
         "keep-affinity", "", "false", "Do not move transfer threads to the CPUs near their GPUs"),
-    row<C, &C::rdma_devices, parse_devices>("rdma-devices", "auto|off|LIST", "auto",
-                                            "The RDMA ports to use, such as mlx5_0,mlx5_1:2"),
-    row<C, &C::rdma_traffic_class, parse_count>(
-        "rdma-traffic-class", "N", "0",
-        "The traffic class of RDMA packets: 4 times the DSCP, plus ECN"),
-    row<C, &C::rdma_service_level, parse_count>("rdma-service-level", "N", "0",
-                                                "The service level of RDMA packets"),
+    kRdmaDevicesRow<C>,
+    kTrafficClassRow<C>,
+    kServiceLevelRow<C>,
     row<C, &C::rdma_rate, parse_size>("rdma-rate", "SIZE", "0",
                                       "What it moves over RDMA each second; 0 is no limit"),
     row<C, &C::in_flight, parse_size>(
@@ -141,16 +164,12 @@ constexpr std::array kClientTable{
     row<C, &C::pin_slabs, parse_switch>(
         "pin-slabs", "", "false",
         "Pin the slabs of nodes on this machine, so that a GPU copies from them with no staging"),
-    row<C, &C::dpdk_port, parse_text>(
-        "dpdk-port", "DEVICE", "",
-        "The port for the transport dpdk: a PCI address, or a virtual device of DPDK's"),
-    row<C, &C::dpdk_address, parse_text>("dpdk-address", "IP/PREFIX", "",
-                                         "That port's IPv4 address and subnet"),
+    kDpdkPortRow<C>,
+    kDpdkAddressRow<C>,
     row<C, &C::dpdk_gateway, parse_text>("dpdk-gateway", "IP", "",
                                          "The router to nodes in other subnets"),
-    row<C, &C::dpdk_mtu, parse_count>("dpdk-mtu", "N", "1500",
-                                      "The largest packet that its network carries"),
-    row<C, &C::dpdk_args, parse_text>("dpdk-args", "TEXT", "", "More arguments for DPDK"),
+    kDpdkMtuRow<C>,
+    kDpdkArgsRow<C>,
     row<C, &C::dpdk_gpu, parse_text>("dpdk-gpu", "cuda:N", "",
                                      "The GPU that reads reach through gpudev, with no staging"),
     row<C, &C::topology, parse_text>(
@@ -158,8 +177,7 @@ constexpr std::array kClientTable{
     row<C, &C::trace, parse_text>(
         "trace", "FILE", "",
         "Write a Perfetto trace of fetches, copies and waits, which `farspan doctor` reads"),
-    row<C, &C::log_level, parse_level>("log-level", "LEVEL", "",
-                                       "debug, info, warning (the default), error or off"),
+    kLogLevelRow<C>,
 };
 
 using N = NodeSettings;
@@ -219,14 +237,10 @@ constexpr std::array kNodeTable{
         "The NUMA node for slabs and threads; auto takes that of the NIC with this node's address"),
     row<N, &N::rdma_devices, parse_devices>("rdma-devices", "auto|off|LIST", "auto",
                                             "The RDMA ports to offer, such as mlx5_0,mlx5_1:2"),
-    row<N, &N::dpdk_port, parse_text>(
-        "dpdk-port", "DEVICE", "",
-        "The port for the transport dpdk: a PCI address, or a virtual device of DPDK's"),
-    row<N, &N::dpdk_address, parse_text>("dpdk-address", "IP/PREFIX", "",
-                                         "That port's IPv4 address and subnet"),
-    row<N, &N::dpdk_mtu, parse_count>("dpdk-mtu", "N", "1500",
-                                      "The largest packet that its network carries"),
-    row<N, &N::dpdk_args, parse_text>("dpdk-args", "TEXT", "", "More arguments for DPDK"),
+    kDpdkPortRow<N>,
+    kDpdkAddressRow<N>,
+    kDpdkMtuRow<N>,
+    kDpdkArgsRow<N>,
     row<N, &N::lease_timeout, parse_duration>("lease-timeout", "TIME", "30s",
                                               "How long a silent writer keeps its leases"),
     row<N, &N::scratch_timeout, parse_duration>(
@@ -269,25 +283,18 @@ constexpr std::array kGroupTable{
     row<G, &G::transport, parse_transport>(
         "transport", "auto|shm|tcp|rdma", "auto",
         "How data moves; auto takes shared memory on this machine, then RDMA, then TCP"),
-    row<G, &G::spin, parse_duration>("spin", "TIME", "100us",
-                                     "How long a waiting thread polls before it sleeps"),
-    row<G, &G::rdma_devices, parse_devices>("rdma-devices", "auto|off|LIST", "auto",
-                                            "The RDMA ports to use, such as mlx5_0,mlx5_1:2"),
-    row<G, &G::rdma_traffic_class, parse_count>(
-        "rdma-traffic-class", "N", "0",
-        "The traffic class of RDMA packets: 4 times the DSCP, plus ECN"),
-    row<G, &G::rdma_service_level, parse_count>("rdma-service-level", "N", "0",
-                                                "The service level of RDMA packets"),
+    kSpinRow<G>,
+    kRdmaDevicesRow<G>,
+    kTrafficClassRow<G>,
+    kServiceLevelRow<G>,
     row<G, &G::topology, parse_text>(
         "topology", "FILE", "",
         "Which GPUs share an NVLink domain; by default this machine is asked"),
     row<G, &G::token_file, parse_text>("token-file", "FILE", "",
                                        "A token that all ranks must have, outside a pool"),
     row<G, &G::secret_file, parse_text>("secret-file", "FILE", "", "A secret, in place of that"),
-    row<G, &G::tls_data, parse_switch>("tls-data", "", "false",
-                                       "Keep TCP data under TLS too; this rules out RDMA"),
-    row<G, &G::log_level, parse_level>("log-level", "LEVEL", "",
-                                       "debug, info, warning (the default), error or off"),
+    kTlsDataRow<G>,
+    kLogLevelRow<G>,
 };
 
 void require(bool condition, std::string_view setting, std::string_view rule) {

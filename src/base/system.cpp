@@ -107,6 +107,19 @@ std::uint64_t random_id() {
   return id;
 }
 
+PipeGuard::PipeGuard() {
+  sigemptyset(&pipe_);
+  sigaddset(&pipe_, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe_, &before_);
+}
+
+PipeGuard::~PipeGuard() {
+  if (sigismember(&before_, SIGPIPE) != 0) return;
+  const timespec at_once{};
+  sigtimedwait(&pipe_, nullptr, &at_once);
+  pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+}
+
 std::thread start_thread(const char* name, std::function<void()> body) {
   sigset_t blocked;
   sigset_t before;

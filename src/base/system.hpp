@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -19,6 +20,19 @@ std::uint64_t random_id();
 
 /// Starts a named thread that leaves the process's signals to the application's threads.
 std::thread start_thread(const char* name, std::function<void()> body);
+
+/// Swallows the SIGPIPE that this thread raises while it exists.
+class PipeGuard {
+ public:
+  PipeGuard();
+  PipeGuard(const PipeGuard&) = delete;
+  PipeGuard& operator=(const PipeGuard&) = delete;
+  ~PipeGuard();
+
+ private:
+  sigset_t pipe_{};
+  sigset_t before_{};
+};
 
 /// What this process can have before the kernel kills something.
 struct MemoryLimits {

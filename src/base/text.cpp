@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <charconv>
 #include <cstdint>
 
 namespace farspan {
@@ -82,6 +83,14 @@ std::string lowercase(std::string_view text) {
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }
   return result;
+}
+
+std::optional<unsigned> parse_unsigned(std::string_view text, int base) {
+  if (base == 16 && text.starts_with("0x")) text.remove_prefix(2);
+  unsigned number = 0;
+  const auto result = std::from_chars(text.begin(), text.end(), number, base);
+  return result.ec == std::errc() && result.ptr == text.end() ? std::optional(number)
+                                                              : std::nullopt;
 }
 
 std::vector<std::string> split_list(std::string_view text) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,9 @@ std::string_view trim(std::string_view text);
 
 /// ASCII letters in lower case.
 std::string lowercase(std::string_view text);
+
+/// All of `text`, or nothing.
+std::optional<unsigned> parse_unsigned(std::string_view text, int base = 10);
 
 /// The items between commas, trimmed. Empty text has none.
 std::vector<std::string> split_list(std::string_view text);

@@ -29,7 +29,7 @@ struct PlanArguments {
 
 Assign positive_into(unsigned& target) {
   return [&target](std::string_view text) {
-    target = topology::parse_unsigned(trim(text)).value_or(0);
+    target = parse_unsigned(trim(text)).value_or(0);
     if (target == 0)
       fail(ErrorCode::invalid_argument, "{} is not a whole number above 0", quote(text));
   };

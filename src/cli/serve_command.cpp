@@ -18,8 +18,8 @@ namespace {
 constexpr std::size_t kMostNamed = 50;
 
 const char* fate_of(const Holding& holding) {
-  if (!holding.is_known) return "without the catalog its name and fate are unknown";
-  return holding.is_redundant ? "it stays readable" : "it is lost";
+  if (!holding.known) return "without the catalog its name and fate are unknown";
+  return holding.redundant ? "it stays readable" : "it is lost";
 }
 
 void name_what_is_left(const std::vector<Holding>& left) {
@@ -31,7 +31,7 @@ void name_what_is_left(const std::vector<Holding>& left) {
   if (left.size() <= kMostNamed) return;
   log::warning("nor could {} more regions, of which {} may be lost", left.size() - kMostNamed,
                std::count_if(left.begin() + kMostNamed, left.end(),
-                             [](const Holding& each) { return !each.is_redundant; }));
+                             [](const Holding& each) { return !each.redundant; }));
 }
 
 int serve_until_stopped(const NodeSettings& given) {

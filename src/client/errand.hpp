@@ -34,7 +34,13 @@ class Errand {
     }
 
     void prepare() override { errand.prepare(*this); }
+    void prepare_in(std::byte* room, codec::Cache cache) override {
+      if (!errand.prepare_in(*this, room, cache)) Exchange::prepare_in(room, cache);
+    }
     void on_progress(std::size_t bytes) override { errand.on_progress(*this, bytes); }
+    void on_pieces(std::size_t offset, transport::Bytes pieces) override {
+      errand.on_pieces(*this, offset, pieces);
+    }
     void on_reply(transport::Reply& reply) override;
     void on_late() override;
     void on_failure(const Error& cause) override;
@@ -67,7 +73,12 @@ class Errand {
   ~Errand() = default;
 
   virtual void prepare(Leg& leg) = 0;
+  /// As Exchange::prepare_in. Returns false if it has no better way than a plain copy.
+  virtual bool prepare_in(Leg& /*leg*/, std::byte* /*room*/, codec::Cache /*cache*/) {
+    return false;
+  }
   virtual void on_progress(Leg& /*leg*/, std::size_t /*bytes*/) {}
+  virtual void on_pieces(Leg& /*leg*/, std::size_t /*offset*/, transport::Bytes /*pieces*/) {}
   /// The leg is done, has failed or is late.
   virtual void on_news(Leg& leg) = 0;
   /// Follows `reconsider_soon`.

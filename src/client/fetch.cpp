@@ -82,6 +82,29 @@ void Fetch::request(Leg& leg, Type type) {
          leg.is_in_place);
 }
 
+void Fetch::prepare(Leg& leg) {
+  prepare_landing(leg);
+  const bool bypasses = leg.is_in_place && step().may_bypass_cache() && !leg.lands_as_cargo &&
+                        reinterpret_cast<std::uintptr_t>(leg.view.data) % 64 == 0;
+  leg.piece_bytes = bypasses ? kBlockBytes : 0;
+}
+
+/// The kernel would load each line of the caller's memory before it overwrote it. A second copy,
+/// from a cached buffer and in one pass with the sums, takes less time than that.
+void Fetch::on_pieces(Leg& leg, std::size_t offset, transport::Bytes pieces) {
+  const std::size_t end = (offset + pieces.size()) / kBlockBytes;
+  for (std::size_t at = offset / kBlockBytes, count = 0; at < end; at += count) {
+    count = leg.view.run(at, end);
+    const std::byte* source = pieces.data() + (at * kBlockBytes - offset);
+    if (leg.checked == at) {
+      leg.checked += codec::copy_verified(leg.view.block(at), source, &leg.trailers[at],
+                                          leg.view.place.advanced(at), count, codec::Cache::bypass,
+                                          &leg.sums[at]);
+    }
+    if (leg.checked != at + count) std::memcpy(leg.view.block(at), source, count * kBlockBytes);
+  }
+}
+
 /// Blocks are verified as they land, while they are cached. `checked` stops at one that is bad.
 void Fetch::on_progress(Leg& leg, std::size_t bytes) {
   const std::size_t landed = (bytes - std::min(bytes, leg.landing[0].size())) / kBlockBytes;

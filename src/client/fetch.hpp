@@ -47,7 +47,8 @@ class Fetch final : public Errand {
   bool decrypt(const Views& rebuilt, codec::PieceSet missing, std::size_t first, std::size_t stop);
   void end(const Error* error);
 
-  void prepare(Leg& leg) override { prepare_landing(leg); }
+  void prepare(Leg& leg) override;
+  void on_pieces(Leg& leg, std::size_t offset, transport::Bytes pieces) override;
   void on_progress(Leg& leg, std::size_t bytes) override;
   void on_news(Leg& leg) override;
   void reconsider() override;

@@ -6,6 +6,7 @@
 #include "client/network.hpp"
 #include "client/port.hpp"
 #include "topology/numa.hpp"
+#include "transport/dock.hpp"
 #include "transport/loop.hpp"
 
 namespace farspan::client {
@@ -25,6 +26,8 @@ class Lane {
   [[nodiscard]] transport::Loop& loop() { return loop_; }
   [[nodiscard]] const Network& network() const { return network_; }
   [[nodiscard]] Buffers& buffers() { return buffers_; }
+  /// Null on a lane for faults, where its memory would be beyond a mapping's budget.
+  [[nodiscard]] transport::Dock* dock() { return index_ < *settings_.threads ? &dock_ : nullptr; }
   /// Only if there is a fabric.
   [[nodiscard]] transport::rdma::Hub& hub() {
     if (!hub_) hub_ = network_.make_hub(loop_);
@@ -76,6 +79,7 @@ class Lane {
   std::unique_ptr<transport::rdma::Hub> hub_;
   topology::Seat seat_;
   Buffers buffers_;
+  transport::Dock dock_;
   std::list<Port> ports_;
   Step::List spare_steps_;
   std::vector<std::shared_ptr<void>> retired_;

@@ -155,7 +155,8 @@ void Peer::open(Way& way, Lane& lane) {
       .silent_after = std::min(*settings_.failover, *settings_.timeout / 2),
       .silent_since = &way.socket_silent_since,
       .access = access_,
-      .station = lane.network().station()};
+      .station = lane.network().station(),
+      .dock = lane.dock()};
   transport::rdma::RdmaLink::Options for_rails{options, name(), lane.index(),
                                                settings_.transport == Transport::automatic};
   for_rails.silent_since = &way.rails_silent_since;

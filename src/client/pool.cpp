@@ -111,9 +111,9 @@ std::vector<Path> Pool::paths() const {
   return paths;
 }
 
-Statistics Pool::statistics() const {
-  Statistics stats = meter_.read();
-  if (network_.station() != nullptr) stats.frames = network_.station()->counts();
+ClientStats Pool::stats() const {
+  ClientStats stats = meter_.read();
+  if (network_.station() != nullptr) stats.packets = network_.station()->counts();
   const std::lock_guard lock(mutex_);
   for (const auto& [id, peer] : peers_) {
     stats.bytes_read += peer->bytes_read.total();

@@ -48,7 +48,7 @@ class Pool {
   /// throws, unless `is_dispensable`: then each request to the peer fails instead.
   Peer& peer(const protocol::NodeRef& node, bool is_dispensable);
   [[nodiscard]] std::vector<Path> paths() const;
-  [[nodiscard]] Statistics statistics() const;
+  [[nodiscard]] ClientStats stats() const;
 
  private:
   [[nodiscard]] std::unique_ptr<Peer> meet(const protocol::NodeRef& node);

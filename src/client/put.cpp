@@ -98,6 +98,20 @@ void Put::prepare(Leg& leg) {
   leg.stride = source.view.stride;
 }
 
+/// Copies and sums in one pass.
+bool Put::prepare_in(Leg& leg, std::byte* room, codec::Cache cache) {
+  if (is_encoded_ || redundancy().data() != 1 || step().cipher() != nullptr || step().is_direct())
+    return false;
+  is_encoded_ = has_sent_ = true;
+  lay_out_data(0);
+  Leg& own = this->leg(0);
+  codec::copy_and_sum(room, own.view.data, own.sums.size(), cache, own.sums.data());
+  codec::stamp(own.sums.data(), own.view.place, {epoch(), step().operation().number()},
+               own.trailers);
+  prepare(leg);
+  return true;
+}
+
 void Put::on_news(Leg& leg) {
   if (leg.state == Leg::State::done) {
     leg.slab->peer->bytes_written.add(step().segment().piece_bytes());

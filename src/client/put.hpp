@@ -32,6 +32,7 @@ class Put final : public Errand {
   void end(const Error* error);
 
   void prepare(Leg& leg) override;
+  bool prepare_in(Leg& leg, std::byte* room, codec::Cache cache) override;
   void on_news(Leg& leg) override;
   void reconsider() override;
 

@@ -119,6 +119,38 @@ void copy_past_cache(std::byte* destination, const std::byte* source, std::size_
   std::copy_n(source + at, bytes - at, destination + at);
 }
 
+std::size_t copy_intact(std::byte* destination, const std::byte* source, const void* trailers,
+                        Place place, std::size_t blocks) {
+  const CrcKernel& kernel = crc_kernel();
+  std::size_t copied = 0;
+  std::size_t intact = 0;
+  // The stores wait for memory and the sums for the multiplier, so each hides the other.
+  for (bool is_sound = true; is_sound && intact < blocks;) {
+    const std::size_t count = std::min(kLagBlocks, blocks - intact);
+    const std::byte* next = source + intact * kBlockBytes;
+    const auto compute = [&](std::size_t /*offset*/, std::size_t /*count*/, std::uint32_t* states) {
+      if (intact == 0 || count != kLagBlocks) return kernel.sum(next, count, states);
+      kernel.trail(destination + copied * kBlockBytes, next, states);
+      copied = intact;
+    };
+    const std::size_t matching =
+        count_intact(kernel, static_cast<const std::byte*>(trailers) + intact * sizeof(Trailer),
+                     place.advanced(intact), count, nullptr, compute);
+    intact += matching;
+    is_sound = matching == count;
+  }
+  copy_past_cache(destination + copied * kBlockBytes, source + copied * kBlockBytes,
+                  (intact - copied) * kBlockBytes);
+  return intact;
+}
+
+void copy_and_sum(std::byte* destination, const std::byte* source, std::size_t blocks, Cache cache,
+                  std::uint32_t* sums) {
+  const CrcKernel& kernel = crc_kernel();
+  (cache == Cache::bypass ? kernel.stream : kernel.copy)(destination, kRunBytes, source, blocks,
+                                                         sums);
+}
+
 std::size_t copy_verified(std::byte* destination, const std::byte* source, const void* trailers,
                           Place place, std::size_t blocks, Cache cache, std::uint32_t* sums,
                           std::size_t stride) {

@@ -100,7 +100,16 @@ void sum(const std::byte* data, std::size_t blocks, std::uint32_t* sums);
 /// Copies to memory that will not be read soon.
 void copy_past_cache(std::byte* destination, const std::byte* source, std::size_t bytes);
 
+/// Copies past the cache the leading blocks that match their trailers, and no byte of any other.
+/// Returns how many. `destination` is aligned to 64 bytes.
+[[nodiscard]] std::size_t copy_intact(std::byte* destination, const std::byte* source,
+                                      const void* trailers, Place place, std::size_t blocks);
+
 enum class Cache { keep, bypass };
+
+/// `sum` of the bytes that it copies. `destination` is aligned to 64 bytes.
+void copy_and_sum(std::byte* destination, const std::byte* source, std::size_t blocks, Cache cache,
+                  std::uint32_t* sums);
 
 /// Copies and verifies in one pass, and returns how many leading blocks landed intact. The source
 /// and its trailers may change meanwhile. After a mismatch the rest of `destination` is unknown.

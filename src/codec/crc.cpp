@@ -27,11 +27,16 @@ void isal_copy(std::byte* destination, std::size_t stride, const std::byte* sour
   }
 }
 
+void isal_trail(std::byte* destination, const std::byte* source, std::uint32_t* states) {
+  std::memcpy(destination, source - kLagBlocks * kBlockBytes, kLagBlocks * kBlockBytes);
+  isal_sum(source, kLagBlocks, states);
+}
+
 std::uint32_t isal_extend(std::uint32_t state, const std::uint64_t* words) {
   return isal_crc(state, words, 64);
 }
 
-constexpr CrcKernel kCrcIsal{"isa-l", isal_sum, isal_copy, isal_copy, isal_extend};
+constexpr CrcKernel kCrcIsal{"isa-l", isal_sum, isal_copy, isal_copy, isal_trail, isal_extend};
 
 }  // namespace
 

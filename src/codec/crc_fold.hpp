@@ -16,12 +16,12 @@ template <class Isa>
 class CrcFold {
  public:
   static constexpr CrcKernel kernel(const char* name) {
-    return {name, sum, run<Store::cached>, run<Store::streaming>, extend};
+    return {name, sum, run<Store::cached>, run<Store::streaming>, trail, extend};
   }
 
  private:
   using Vector = typename Isa::Vector;
-  enum class Store { none, cached, streaming };
+  enum class Store { none, cached, streaming, trailing };
 
   static constexpr std::size_t kWidth = sizeof(Vector);
   static constexpr std::size_t kChains = kWidth == 64 ? 4 : 8;  // Hides the multiplier's latency.
@@ -47,7 +47,9 @@ class CrcFold {
   template <Store How>
   static Vector take(std::byte* destination, const std::byte* source, std::size_t at) {
     Vector value = Isa::load(source + at);
-    if constexpr (How != Store::none) {
+    if constexpr (How == Store::trailing) {
+      Isa::stream(destination + at, Isa::load(source - kLagBlocks * kBlockBytes + at));
+    } else if constexpr (How != Store::none) {
       asm("" : "+v"(value));  // One load must feed both the store and the sum.
       if constexpr (How == Store::cached) Isa::store(destination + at, value);
       if constexpr (How == Store::streaming) Isa::stream(destination + at, value);
@@ -77,6 +79,53 @@ class CrcFold {
     return static_cast<std::uint32_t>(state);
   }
 
+  /// Narrow multipliers do 8 bytes a cycle, and so does the CRC instruction, on another port. So
+  /// they take a half of the block each, and the instruction takes its half in four strands.
+  template <Store How>
+  static std::uint32_t sum_by_halves(std::byte* destination, const std::byte* source,
+                                     std::size_t start, std::size_t end, Vector by) {
+    constexpr std::size_t kHalf = kBlockBytes / 2;
+    constexpr std::size_t kStrand = kHalf / 4;
+    const std::byte* block = source + start;
+    Vector chains[kChains];
+    std::uint64_t strands[4] = {};
+    const auto go_beside = [&](std::size_t at) __attribute__((always_inline)) {
+      prefetch(source, start + 2 * at + kPrefetchBytes, end);
+      prefetch(source, start + 2 * at + kPrefetchBytes + kStride, end);
+#pragma GCC unroll 32
+      for (std::size_t i = 0; i < kStride / 8; ++i) {
+        std::uint64_t word = 0;
+        __builtin_memcpy(&word, block + kHalf + i % 4 * kStrand + at / 4 + i / 4 * 8, sizeof word);
+        strands[i % 4] = _mm_crc32_u64(strands[i % 4], word);
+        if constexpr (How == Store::trailing) {
+          if (i < 2 * kChains) take<How>(destination, source, start + 2 * at + i * kWidth);
+        }
+      }
+    };
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < kChains; ++i) chains[i] = Isa::load(block + i * kWidth);
+    chains[0] ^= Isa::first_word(-1);
+    go_beside(0);
+    for (std::size_t at = kStride; at < kHalf; at += kStride) {
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < kChains; ++i)
+        chains[i] = Isa::fold(chains[i], by, Isa::load(block + at + i * kWidth));
+      go_beside(at);
+    }
+    merge<kChains>(chains);
+    const __m128i carried = carry<kHalf>(reduce(chains[0])) ^ carry<3 * kStrand>(strands[0]) ^
+                            carry<2 * kStrand>(strands[1]) ^ carry<kStrand>(strands[2]);
+    return static_cast<std::uint32_t>(_mm_crc32_u64(0, _mm_cvtsi128_si64(carried)) ^ strands[3]);
+  }
+
+  /// A word whose CRC is what `state` becomes over `Bytes` zeros.
+  template <std::size_t Bytes>
+  static __m128i carry(std::uint64_t state) {
+    constexpr long long kFactor = power(8 * Bytes - 33);
+    return _mm_clmulepi64_si128(_mm_cvtsi64_si128(static_cast<long long>(state)),
+                                _mm_cvtsi64_si128(kFactor), 0);
+  }
+
   template <Store How>
   static void run(std::byte* destination, std::size_t stride, const std::byte* source,
                   std::size_t blocks, std::uint32_t* states) {
@@ -87,6 +136,13 @@ class CrcFold {
     for (std::size_t start = 0; start < end; start += kBlockBytes) {
       if (How != Store::none && start != 0 && start % kRunBytes == 0)
         destination += stride - kRunBytes;
+      if constexpr (kWidth < 64 && (How == Store::none || How == Store::trailing)) {
+        // A lone block is seldom cached, and memory serves one stream sooner than five.
+        if (blocks > 1) {
+          *states++ = sum_by_halves<How>(destination, source, start, end, by);
+          continue;
+        }
+      }
       Vector chains[kChains];
       prefetch(source, start + kPrefetchBytes, end);
 #pragma GCC unroll 8
@@ -117,6 +173,10 @@ class CrcFold {
 
   static void sum(const std::byte* source, std::size_t blocks, std::uint32_t* states) {
     run<Store::none>(nullptr, kRunBytes, source, blocks, states);
+  }
+
+  static void trail(std::byte* destination, const std::byte* source, std::uint32_t* states) {
+    run<Store::trailing>(destination, kRunBytes, source, kLagBlocks, states);
   }
 
   static std::uint32_t extend(std::uint32_t state, const std::uint64_t* words) {

@@ -15,6 +15,9 @@ inline constexpr std::size_t kBlockBytes = 4096;
 inline constexpr std::uint32_t kRunBlocks = 16;
 inline constexpr std::size_t kRunBytes = kRunBlocks * kBlockBytes;
 
+/// How far the stores of CrcKernel::trail lag behind its sums.
+inline constexpr std::size_t kLagBlocks = 4;
+
 /// Starts loading one cache line.
 [[gnu::always_inline]] static inline void prefetch_line(const void* address) {
   __builtin_prefetch(address);
@@ -34,6 +37,9 @@ struct CrcKernel {
   /// Like `copy`, with stores that bypass the cache. `destination` is aligned to 64 bytes.
   void (*stream)(std::byte* destination, std::size_t stride, const std::byte* source,
                  std::size_t blocks, std::uint32_t* states);
+  /// Sums kLagBlocks blocks, and meanwhile streams as many that lie just before them. It leaves the
+  /// store fence to the caller.
+  void (*trail)(std::byte* destination, const std::byte* source, std::uint32_t* states);
   /// Continues `state` over 64 more bytes.
   std::uint32_t (*extend)(std::uint32_t state, const std::uint64_t* words);
 };

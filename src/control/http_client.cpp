@@ -4,10 +4,10 @@
 #include <dlfcn.h>
 
 #include <array>
-#include <csignal>
 #include <optional>
 
 #include "base/fail.hpp"
+#include "base/system.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 
@@ -67,28 +67,6 @@ const Curl& curl() {
   return loaded;
 }
 
-/// Swallows this thread's SIGPIPE, which TLS raises under libcurl before 7.87.
-class PipeGuard {
- public:
-  PipeGuard() {
-    sigemptyset(&pipe_);
-    sigaddset(&pipe_, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_, &before_);
-  }
-  PipeGuard(const PipeGuard&) = delete;
-  PipeGuard& operator=(const PipeGuard&) = delete;
-  ~PipeGuard() {
-    if (sigismember(&before_, SIGPIPE) != 0) return;
-    const timespec at_once{};
-    sigtimedwait(&pipe_, nullptr, &at_once);
-    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
-  }
-
- private:
-  sigset_t pipe_{};
-  sigset_t before_{};
-};
-
 curl_socket_t open_socket(void* /*unused*/, curlsocktype /*unused*/, curl_sockaddr* address) {
   return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
@@ -140,7 +118,7 @@ struct HttpClient::State {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
-    const PipeGuard guard;
+    const PipeGuard guard;  // TLS raises SIGPIPE under libcurl before 7.87.
     api.multi_remove_handle(multi, easy);
     api.easy_cleanup(easy);
     api.multi_cleanup(multi);

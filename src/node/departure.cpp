@@ -115,7 +115,7 @@ class Departure {
     std::vector<Holding> left;
     if (!roster_) {
       for (const std::uint64_t region : slabs_.regions()) {
-        Holding& holding = left.emplace_back(Holding{.region = key::id(region), .is_known = false});
+        Holding& holding = left.emplace_back(Holding{.region = key::id(region), .known = false});
         for (const auto& [id, slab] : slabs_.of_region(region))
           holding.bytes += control::slab_cost(slab->blocks());
       }
@@ -127,13 +127,13 @@ class Departure {
           if (slab.node.id != self_ || !slab.is_current()) continue;
           holding.bytes += control::slab_cost(column.blocks);
           const unsigned others = roster_->count_up(column) - (roster_->is_up(self_) ? 1 : 0);
-          holding.is_redundant &= others >= record.redundancy.data();
+          holding.redundant &= others >= record.redundancy.data();
         }
       }
       if (holding.bytes != 0) left.push_back(std::move(holding));
     }
     std::sort(left.begin(), left.end(), [](const Holding& a, const Holding& b) {
-      return std::tie(a.is_redundant, a.region) < std::tie(b.is_redundant, b.region);
+      return std::tie(a.redundant, a.region) < std::tie(b.redundant, b.region);
     });
     return left;
   }

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/pages.hpp"
+#include "base/text.hpp"
 #include "topology/numa.hpp"
 #include "topology/words.hpp"
 
@@ -25,7 +26,7 @@ std::optional<std::string> obstacle(unsigned node) {
 }  // namespace
 
 Home::Home(const NodeSettings& settings, const std::string& host) {
-  const std::optional<unsigned> named = topology::parse_unsigned(*settings.numa);
+  const std::optional<unsigned> named = parse_unsigned(*settings.numa);
   const auto node = *settings.numa == "auto" ? topology::numa_node_of_address(host) : named;
   if (!node) return;
   if (const auto cause = obstacle(*node)) {

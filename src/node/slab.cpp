@@ -237,15 +237,24 @@ void Slab::store(View view, std::uint32_t epoch, std::uint32_t block, std::uint3
                  const std::byte* in) {
   if (count == 1) codec::prefetch(view.data, view.trailers);
   const std::byte* blocks_in = in + count * sizeof(Trailer);
-  if (codec::verify(blocks_in, in, place_.advanced(block), count) != count) fail_damaged();
-  check_write(view, epoch, block, count, in);
-  raise_to(written_epoch_, epoch);
-  if (count * kBlockBytes >= kStreamingBytes) {
-    codec::copy_past_cache(view.data, blocks_in, count * codec::kBlockBytes);
-  } else {
-    std::memcpy(view.data, blocks_in, count * kBlockBytes);
+  const codec::Place place = place_.advanced(block);
+  const auto check_sums = [&] {
+    if (codec::verify(blocks_in, in, place, count) != count) fail_damaged();
+  };
+  const bool streams = count * kBlockBytes >= kStreamingBytes;
+  if (!streams) check_sums();
+  try {
+    check_write(view, epoch, block, count, in);
+  } catch (const Error&) {
+    check_sums();  // A trailer that is damaged proves nothing.
+    throw;
   }
-  std::memcpy(view.trailers, in, count * sizeof(Trailer));
+  raise_to(written_epoch_, epoch);
+  if (!streams) std::memcpy(view.data, blocks_in, count * kBlockBytes);
+  const std::size_t stored =
+      streams ? codec::copy_intact(view.data, blocks_in, in, place, count) : count;
+  std::memcpy(view.trailers, in, stored * sizeof(Trailer));
+  if (stored != count) fail_damaged();
 }
 
 std::unique_ptr<Slab::Landing> Slab::admit(std::uint32_t epoch, std::uint32_t block,

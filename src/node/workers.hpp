@@ -3,15 +3,15 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <thread>
-#include <vector>
 
 #include "farspan/units.hpp"
 
 namespace farspan::node {
 
-/// Runs tasks that block, on threads that it starts as they are needed. Thread-safe.
+/// Runs tasks that block, on threads that come and go as they are needed. Thread-safe.
 class Workers {
  public:
   Workers(const char* name, std::size_t most_threads, std::size_t most_queued_bytes = 16_MiB)
@@ -28,7 +28,10 @@ class Workers {
     std::size_t bytes = 0;
   };
 
-  void work();
+  void work(std::list<std::thread>::iterator self);
+  // These need the lock, and are for a thread that is not counted as idle.
+  [[nodiscard]] bool is_spare() const;
+  void retire(std::unique_lock<std::mutex>& lock, std::list<std::thread>::iterator self);
 
   const char* const name_;
   const std::size_t most_threads_;
@@ -37,7 +40,11 @@ class Workers {
   std::condition_variable changed_;
   std::deque<Waiting> queue_;
   std::size_t queued_bytes_ = 0;
-  std::vector<std::thread> threads_;
+  std::list<std::thread> threads_;
+  /// The last that has retired. The next one joins it.
+  std::thread retired_;
+  /// When a task last left no thread idle.
+  Clock::time_point crowded_at_;
   std::size_t idle_ = 0;
   bool is_stopping_ = false;
 };

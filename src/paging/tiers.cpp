@@ -43,8 +43,7 @@ Spot find_spot(std::string_view where, const Spot& origin, client::Gateways& gat
            "this machine shows no NUMA node without CPUs; see `farspan topo`");
     return {.numa_node = node};
   }
-  const auto node =
-      word.starts_with("numa:") ? topology::parse_unsigned(word.substr(5)) : std::nullopt;
+  const auto node = word.starts_with("numa:") ? parse_unsigned(word.substr(5)) : std::nullopt;
   if (!node) fail(ErrorCode::invalid_argument, "use cuda:N, host, numa:N or cxl");
   const std::vector<unsigned> nodes = topology::memory_nodes();
   if (std::count(nodes.begin(), nodes.end(), *node) == 0) {

@@ -7,6 +7,7 @@
 #include <array>
 #include <memory>
 
+#include "base/text.hpp"
 #include "topology/sysfs.hpp"
 #include "topology/words.hpp"
 

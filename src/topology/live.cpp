@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "topology/graph.hpp"
 #include "topology/nvml.hpp"
 #include "topology/readers.hpp"

@@ -8,6 +8,7 @@
 #include <array>
 #include <memory>
 
+#include "base/text.hpp"
 #include "topology/interfaces.hpp"
 #include "topology/sysfs.hpp"
 #include "topology/words.hpp"

@@ -32,14 +32,6 @@ std::vector<std::string_view> split_words(std::string_view text, std::string_vie
   return words;
 }
 
-std::optional<unsigned> parse_unsigned(std::string_view text, int base) {
-  if (base == 16 && text.starts_with("0x")) text.remove_prefix(2);
-  unsigned number = 0;
-  const auto result = std::from_chars(text.begin(), text.end(), number, base);
-  return result.ec == std::errc() && result.ptr == text.end() ? std::optional(number)
-                                                              : std::nullopt;
-}
-
 std::optional<double> parse_real(std::string_view text) {
   double number = 0;
   const auto result = std::from_chars(text.begin(), text.end(), number);

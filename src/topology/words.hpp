@@ -24,8 +24,7 @@ std::optional<unsigned> number_after(std::string_view text, std::string_view mar
 std::vector<std::string_view> split_words(std::string_view text,
                                           std::string_view separators = " \t");
 
-/// All of `text`, or nothing. A real number is finite.
-std::optional<unsigned> parse_unsigned(std::string_view text, int base = 10);
+/// All of `text` as a finite number, or nothing.
 std::optional<double> parse_real(std::string_view text);
 
 /// The highest number of a CPU or NUMA node.

@@ -89,7 +89,11 @@ void Caller::start(const Endpoint& endpoint, Request request, Callback callback)
       const Error error(ErrorCode::unavailable, endpoint.problem);
       return callback(nullptr, &error);
     }
-    auto& link = links_[{endpoint.name, endpoint.node}];
+    const std::pair key(endpoint.name, endpoint.node);
+    // Each node that has ever been called would otherwise leave one.
+    if (!links_.contains(key))
+      std::erase_if(links_, [](const auto& each) { return each.second->is_unused(); });
+    auto& link = links_[key];
     if (!link) link = make_socket_link(loop_, endpoint, options_);
     calls_.emplace_front(*this, *link, endpoint.name, request, callback).start(calls_.begin());
   });

@@ -12,8 +12,11 @@
 #include "transport/address.hpp"
 #include "transport/byte_queue.hpp"
 #include "transport/loop.hpp"
+#include "transport/runs.hpp"
 
 namespace farspan::transport {
+
+class Dock;
 
 namespace dpdk {
 class Station;
@@ -41,7 +44,7 @@ class Exchange {
  public:
   /// The link fills in `payload_bytes` and `tag`.
   protocol::Header header;
-  /// What to send. The second part may be large, and is then sent without a copy.
+  /// What to send. The second part may be large.
   std::array<Bytes, 2> payload{};
   /// Where the reply's payload goes, if its size is known.
   std::array<std::span<std::byte>, 2> landing{};
@@ -77,6 +80,20 @@ class Exchange {
 
   /// Called just before it is sent: the last moment to fill in `payload` and `landing`.
   virtual void prepare() {}
+  /// Called instead, for a write or put whose second part leaves from `room`. It copies it there.
+  virtual void prepare_in(std::byte* room, codec::Cache cache) {
+    prepare();
+    copy_payload(room, cache);
+  }
+  void copy_payload(std::byte* room, codec::Cache cache) const {
+    for (Runs<const std::byte> rest(payload[1], stride); !rest.empty();) {
+      const Bytes run = rest.front();
+      cache == codec::Cache::bypass ? codec::copy_past_cache(room, run.data(), run.size())
+                                    : static_cast<void>(std::copy(run.begin(), run.end(), room));
+      room += run.size();
+      rest.skip(run.size());
+    }
+  }
   /// Called as a large reply lands, with the bytes of `landing` that are filled so far.
   virtual void on_progress(std::size_t /*bytes*/) {}
   /// `offset` counts from the start of the second part of `landing`.
@@ -110,6 +127,8 @@ class Link {
   /// False while the node cannot be reached, or owes replies that were late. Asking makes the link
   /// try again now and then.
   [[nodiscard]] virtual bool is_prompt() = 0;
+  /// Whether it has no connection and no requests, so that a new one could take its place.
+  [[nodiscard]] virtual bool is_unused() const { return false; }
 };
 
 /// How a link proves who it is.
@@ -143,6 +162,8 @@ struct LinkOptions {
   Access access{};
   /// Unless null, each connection goes on in this station's frames after its hello.
   dpdk::Station* station = nullptr;
+  /// The loop's, or null.
+  Dock* dock = nullptr;
 };
 
 /// A link over TCP, a Unix socket or DPDK.

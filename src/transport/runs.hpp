@@ -17,6 +17,8 @@ class Runs {
         size_(bytes.size()),
         stride_(stride == codec::kRunBytes ? 0 : stride) {}
 
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] std::size_t left() const { return size_ - at_; }
   [[nodiscard]] bool empty() const { return at_ == size_; }
 
   /// The next bytes that lie side by side.

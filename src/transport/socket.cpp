@@ -67,6 +67,10 @@ void tune_socket(int socket, const SocketAddress& address, Duration give_up_afte
   }
 }
 
+Cork::Cork(int socket) : socket_(socket) { set_option(socket_, IPPROTO_TCP, TCP_CORK, 1); }
+
+Cork::~Cork() { set_option(socket_, IPPROTO_TCP, TCP_CORK, 0); }
+
 void yield_to_other_traffic(int socket) {
   constexpr int kBackgroundClass = 8 << 2;  // DSCP CS1, which 802.1p's lowest priority carries.
   constexpr int kBulkPriority = 2;          // The last band of the kernel's own queues.

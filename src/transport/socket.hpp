@@ -40,4 +40,16 @@ ssize_t send_file(int socket, int file, off_t offset, std::size_t size);
 ssize_t receive_some(int socket, std::span<iovec> parts,
                      std::deque<Descriptor>* descriptors = nullptr);
 
+/// While it exists a TCP socket sends only full packets. MSG_MORE does not hold through `sendfile`.
+class Cork {
+ public:
+  explicit Cork(int socket);
+  Cork(const Cork&) = delete;
+  Cork& operator=(const Cork&) = delete;
+  ~Cork();
+
+ private:
+  const int socket_;
+};
+
 }  // namespace farspan::transport

@@ -4,13 +4,15 @@
 #include <deque>
 
 #include "base/fail.hpp"
+#include "base/system.hpp"
 #include "base/units.hpp"
 #include "protocol/encoding.hpp"
+#include "transport/arrival.hpp"
 #include "transport/channel.hpp"
+#include "transport/dock.hpp"
 #include "transport/dpdk/pipe.hpp"
 #include "transport/link.hpp"
 #include "transport/pace.hpp"
-#include "transport/runs.hpp"
 
 namespace farspan::transport {
 namespace {
@@ -25,18 +27,17 @@ constexpr std::size_t kWindowBytes = 16_MiB;
 constexpr std::size_t kLargeBytes = 16_KiB;
 /// Small requests wait for company while others are in flight, until they amount to this.
 constexpr std::size_t kRequestBatchBytes = 64_KiB;
-/// The most that one call moves, so that what it brings is still cached when it is verified.
-constexpr std::size_t kSliceBytes = 256_KiB;
+/// With this much in a full dock, a link awaits its own berths. With less it sends without one.
+constexpr std::size_t kAmpleDockedBytes = Dock::kBerths * Dock::kBerthBytes / 2;
 
 constexpr Duration kProbePause = 200ms;
 constexpr Duration kOversleep = 10ms;
 
-/// Room for a slice's runs, and for what comes before and after them.
-using Parts = std::array<iovec, kSliceBytes / codec::kRunBytes + 3>;
-
 std::size_t weight(const Header& header) { return header.blocks * codec::kBlockBytes; }
 
-iovec part_of(Bytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
+bool carries_blocks(const Header& header) {
+  return header.type == Type::write || header.type == Type::value_put;
+}
 
 class SocketLink final : public Link, Loop::Watcher {
  public:
@@ -59,8 +60,7 @@ class SocketLink final : public Link, Loop::Watcher {
     if (options_.pings) watchdog_.fire_by(Clock::now() + options_.timeout / 4);
     batched_bytes_ += weight(exchange.header);
     const bool sends_much =
-        (exchange.header.type == Type::write || exchange.header.type == Type::value_put) &&
-        weight(exchange.header) >= kLargeBytes;
+        carries_blocks(exchange.header) && weight(exchange.header) >= kLargeBytes;
     // A reply from another node may never come, so then the loop must be sure to turn without it.
     const bool has_company = in_flight_ != 0 || (loop_.unanswered() != 0 && loop_.is_awake());
     const bool can_wait = has_company && exchange.header.blocks != 0 &&
@@ -75,10 +75,11 @@ class SocketLink final : public Link, Loop::Watcher {
       queue_[exchange.at.position - queue_start_] = nullptr;
       return;
     }
-    if (lander() == &exchange && arrival_->cargo != 0) socket_.pipe()->await_placed();
+    if (arrival_ && arrival_->lander() == &exchange && arrival_->cargo != 0)
+      socket_.pipe()->await_placed();
     slots_[exchange.at.position].exchange = nullptr;
     // Half a frame cannot be left on the wire, so the rest goes out from a copy.
-    if (unsent_owner_ != &exchange) return;
+    if (sending_ != &slots_[exchange.at.position] || sending_->berth) return;
     for (; !unsent_.empty(); unsent_.skip(unsent_.front().size())) output_.append(unsent_.front());
   }
 
@@ -91,6 +92,8 @@ class SocketLink final : public Link, Loop::Watcher {
     return !is_down_ && late_replies_ == 0;
   }
 
+  [[nodiscard]] bool is_unused() const override { return !socket_ && queue_.empty(); }
+
  private:
   struct Slot {
     Exchange* exchange = nullptr;  // Null once withdrawn: the reply is then dropped.
@@ -98,20 +101,7 @@ class SocketLink final : public Link, Loop::Watcher {
     std::uint32_t weight = 0;
     bool expects_large = false;
     bool expects_cargo = false;
-  };
-
-  /// The reply that is coming in.
-  struct Arrival {
-    Header header;
-    Slot* slot = nullptr;
-    bool lands = false;
-    std::size_t received = 0;
-    /// So many of its last bytes are cargo.
-    std::size_t cargo = 0;
-
-    [[nodiscard]] bool is_at_cargo() const {
-      return cargo != 0 && received + cargo >= header.payload_bytes;
-    }
+    Dock::Berth berth{};
   };
 
   // Connecting.
@@ -128,7 +118,7 @@ class SocketLink final : public Link, Loop::Watcher {
       check(-errno);
     }
     loop_.watch(socket_.fd(), EPOLLIN, *this);
-    slots_.assign(kSlots, {});
+    slots_ = std::vector<Slot>(kSlots);
     free_slots_.clear();
     for (std::size_t slot = kSlots; slot-- > 0;) free_slots_.push_back(slot);
     const Access& access = options_.access;
@@ -229,9 +219,10 @@ class SocketLink final : public Link, Loop::Watcher {
     free_slots_ = decltype(free_slots_)();
     descriptors_.clear();
     unsent_ = {};
+    sending_ = nullptr;
     arrival_.reset();
     loop_.count_requests(-static_cast<std::ptrdiff_t>(in_flight_));
-    in_flight_ = in_flight_bytes_ = large_in_flight_ = late_replies_ = 0;
+    in_flight_ = in_flight_bytes_ = docked_bytes_ = large_in_flight_ = late_replies_ = 0;
     blocked_ = pinging_ = false;
 
     const std::int64_t first_unsent = queue_start_;
@@ -304,50 +295,85 @@ class SocketLink final : public Link, Loop::Watcher {
       if (!std::exchange(probes_, false) && queue_.empty()) return;
       connect();
     }
+    std::optional<Cork> cork;
     for (std::size_t moved = 0; moved < kTurnBytes;) {
       while (unsent_.empty() && output_.size() < kSliceBytes && can_take_next()) take_next();
       if (output_.empty() && unsent_.empty()) {
         check(socket_.flush());
         return set_blocked(socket_.has_output());
       }
-      Parts parts{part_of({output_.data(), output_.size()})};
-      std::size_t count = 1;
-      std::size_t size = output_.size();
-      Runs<const std::byte> rest = unsent_;
-      for (; !rest.empty() && count < parts.size(); rest.skip(rest.front().size())) {
-        parts.at(count++) = part_of(rest.front());
-        size += rest.front().size();
-      }
-      // With MSG_MORE, a frame's last few bytes do not take a packet of their own.
-      const bool goes_on = moved + size < kTurnBytes && (!rest.empty() || can_take_next());
-      const std::size_t sent =
-          check(socket_.send(std::span(parts).first(count), goes_on ? MSG_MORE : 0));
-      const std::size_t buffered = std::min(sent, output_.size());
-      output_.consume(buffered);
-      unsent_.skip(sent - buffered);
+      const bool is_docked = !unsent_.empty() && sending_->berth;
+      if (is_docked && !cork && !endpoint_.addresses[address_].is_unix())
+        cork.emplace(socket_.fd());
+      const auto [size, sent] =
+          is_docked && output_.empty() ? send_docked() : send_parts(is_docked, moved);
       if (sent < size) return set_blocked(true);
       moved += sent;
     }
     sender_.schedule();
   }
 
+  // These two return what they tried to send, and what they sent.
+
+  std::pair<std::size_t, std::size_t> send_parts(bool is_docked, std::size_t moved) {
+    Parts parts;
+    parts.add({output_.data(), output_.size()});
+    Runs<const std::byte> rest = unsent_;
+    for (; !is_docked && !rest.empty() && parts.count < parts.all.size();
+         rest.skip(rest.front().size()))
+      parts.add(rest.front());
+    // With MSG_MORE, a frame's last few bytes do not take a packet of their own.
+    const bool goes_on = moved + parts.size < kTurnBytes && (!rest.empty() || can_take_next());
+    const std::size_t sent = check(socket_.send(parts.used(), goes_on ? MSG_MORE : 0));
+    const std::size_t buffered = std::min(sent, output_.size());
+    output_.consume(buffered);
+    unsent_.skip(sent - buffered);
+    return {parts.size, sent};
+  }
+
+  std::pair<std::size_t, std::size_t> send_docked() {
+    const Dock::Berth& berth = sending_->berth;
+    const std::size_t size = unsent_.left();
+    const auto offset = static_cast<off_t>(berth.offset() + unsent_.size() - size);
+    const PipeGuard guard;  // This may be the application's thread, and there is no MSG_NOSIGNAL.
+    const std::size_t sent = check(socket_.send_file(berth.file(), offset, size));
+    unsent_.skip(sent);
+    return {size, sent};
+  }
+
   bool can_take_next() {
     drop_withdrawn();
+    if (docked_bytes_ >= kAmpleDockedBytes && options_.dock->is_full()) return false;
     // One slot is kept for pings.
     return greeted_ && !queue_.empty() && free_slots_.size() > 1 && in_flight_bytes_ < kWindowBytes;
   }
 
   void take_next() {
     Exchange& exchange = *queue_.front();
-    exchange.prepare();
+    Dock::Berth berth = prepare(exchange);
     queue_.front() = nullptr;
     if (!exchange.lands_as_cargo || (socket_.tls() == nullptr && socket_.pipe()->takes_cargo()))
-      return write_frame(exchange.header, &exchange, exchange.payload);
+      return write_frame(exchange.header, &exchange, exchange.payload, std::move(berth));
     awaited_blocks_ -= exchange.header.blocks;
     exchange.on_failure(make_error(ErrorCode::unsupported, "this connection takes no cargo"));
   }
 
-  void write_frame(Header header, Exchange* exchange, const std::array<Bytes, 2>& payload) {
+  /// Returns the berth that has its large payload, if any.
+  Dock::Berth prepare(Exchange& exchange) {
+    Dock::Berth berth;
+    if (options_.dock != nullptr && carries_blocks(exchange.header) && socket_.tls() == nullptr &&
+        socket_.pipe() == nullptr) {
+      berth = options_.dock->load(
+          weight(exchange.header),
+          [&](std::byte* room, codec::Cache cache) { exchange.prepare_in(room, cache); });
+    }
+    if (!berth) exchange.prepare();
+    if (berth && exchange.payload[1].size() < kLargeBytes) berth.leave();
+    return berth;
+  }
+
+  void write_frame(Header header, Exchange* exchange, const std::array<Bytes, 2>& payload,
+                   Dock::Berth berth = {}) {
     const std::size_t index = free_slots_.back();
     free_slots_.pop_back();
     // The tag is the slot, under a count that tells its uses apart and is never 0.
@@ -373,7 +399,9 @@ class SocketLink final : public Link, Loop::Watcher {
     output_.append(payload[0]);
     if (payload[1].size() < kLargeBytes) return output_.append(payload[1]);
     unsent_ = {payload[1], exchange->stride};
-    unsent_owner_ = exchange;
+    sending_ = &slots_[index];
+    sending_->berth = std::move(berth);
+    if (sending_->berth) docked_bytes_ += sending_->weight;
   }
 
   void set_blocked(bool blocked) {
@@ -387,39 +415,22 @@ class SocketLink final : public Link, Loop::Watcher {
     for (std::size_t moved = 0; moved < kTurnBytes;) {
       if (arrival_ && arrival_->is_at_cargo() && !receive_cargo()) return;
       Parts parts;
-      std::size_t count = 0;
-      std::size_t direct = 0;
-      bool is_last_slice = true;
-      Exchange* exchange = lander();
-      const bool takes_pieces = exchange != nullptr && exchange->piece_bytes != 0;
-      if (exchange != nullptr && !takes_pieces) {
-        for (Runs<std::byte> rest : unfilled(*exchange)) {
-          for (std::size_t room = kSliceBytes; !rest.empty() && room != 0;) {
-            const std::size_t size = std::min(rest.front().size(), room);
-            parts.at(count++) = part_of(rest.front().first(size));
-            rest.skip(size);
-            room -= size;
-            direct += size;
-          }
-          is_last_slice = rest.empty();
-          if (!is_last_slice) break;
-        }
-      }
+      const bool is_last_slice = !arrival_ || arrival_->add_slice(parts);
+      const std::size_t direct = parts.size;
       // Reading far ahead saves calls for small replies, but would cost a large one a second copy.
-      const bool drops = arrival_ && arrival_->slot->exchange == nullptr;
-      std::size_t ahead = large_in_flight_ == 0 || drops || takes_pieces
-                              ? kSliceBytes
-                              : codec::kStoredBlockBytes * 2;
-      if (!is_last_slice) ahead = 0;
-      if (ahead != 0) parts.at(count++) = {input_.room(ahead), ahead};
+      const bool is_buffered =
+          arrival_ && (arrival_->exchange == nullptr || arrival_->takes_pieces());
+      const std::size_t ahead =
+          large_in_flight_ == 0 || is_buffered ? kSliceBytes : codec::kStoredBlockBytes * 2;
+      if (is_last_slice) parts.add({input_.room(ahead), ahead});
 
-      const std::size_t got = receive_into(std::span(parts).first(count));
+      const std::size_t got = receive_into(parts.used());
       if (got == 0) return;
       heard_at_ = Clock::now();
       if (direct != 0) arrival_->received += std::min(got, direct);
       input_.commit(got - std::min(got, direct));
       parse();
-      if (got < direct + ahead) return;
+      if (got < parts.size) return;
       moved += got;
     }
   }
@@ -427,14 +438,8 @@ class SocketLink final : public Link, Loop::Watcher {
   /// Returns whether the reply has been finished.
   bool receive_cargo() {
     if (!input_.empty()) check(-EPROTO);
-    while (arrival_->received < arrival_->header.payload_bytes) {
-      const std::size_t left = arrival_->header.payload_bytes - arrival_->received;
-      std::span<std::byte> room;
-      if (const Exchange* exchange = lander()) {
-        Runs<std::byte> rest(exchange->landing[1], exchange->stride);
-        rest.skip(arrival_->cargo - left);
-        room = rest.front();
-      }
+    while (const std::size_t left = arrival_->left()) {
+      const std::span<std::byte> room = arrival_->room_for_cargo();
       const std::size_t got =
           check(socket_.pipe()->place(room.data(), room.empty() ? left : room.size()));
       if (got == 0) return false;
@@ -446,36 +451,11 @@ class SocketLink final : public Link, Loop::Watcher {
     return true;
   }
 
-  /// The exchange whose landing the arriving bytes go to, if any.
-  [[nodiscard]] Exchange* lander() const {
-    return arrival_ && arrival_->lands ? arrival_->slot->exchange : nullptr;
-  }
-
-  [[nodiscard]] std::array<Runs<std::byte>, 2> unfilled(const Exchange& exchange) const {
-    const std::size_t first = std::min(arrival_->received, exchange.landing[0].size());
-    std::array<Runs<std::byte>, 2> rest{
-        {{exchange.landing[0], 0}, {exchange.landing[1], exchange.stride}}};
-    rest[0].skip(first);
-    rest[1].skip(arrival_->cargo != 0 ? arrival_->cargo : arrival_->received - first);
-    return rest;
-  }
-
   void parse() {
     while (arrival_ || begin_arrival()) {
-      const std::size_t wanted = arrival_->header.payload_bytes - arrival_->received;
-      Bytes payload;
-      if (arrival_->cargo != 0) {
-        if (!arrival_->is_at_cargo()) land(std::min(wanted - arrival_->cargo, input_.size()));
-        return;
-      }
-      if (!arrival_->lands) {
-        if (input_.size() < wanted) return;
-        payload = {input_.data(), wanted};
-        input_.consume(wanted);
-      } else if (!land(std::min(wanted, input_.size()))) {
-        return;
-      }
-      finish_arrival(payload);
+      const std::optional<Bytes> payload = arrival_->take(input_);
+      if (!payload) return;
+      finish_arrival(*payload);
     }
   }
 
@@ -494,7 +474,7 @@ class SocketLink final : public Link, Loop::Watcher {
         exchange == nullptr ? 0 : exchange->landing[0].size() + exchange->landing[1].size();
     const bool lands = header.status == 0 && (header.flags & protocol::kBrief) == 0 &&
                        (room != 0 || (exchange == nullptr && slot.weight != 0));
-    const bool too_soon = exchange != nullptr && exchange == unsent_owner_ && !unsent_.empty();
+    const bool too_soon = &slot == sending_ && !unsent_.empty();
     const std::size_t cargo = slot.expects_cargo && header.status == 0 ? slot.weight : 0;
     if (header.tag == 0 || slot.tag != header.tag || too_soon ||
         (cargo != 0 && (!lands || header.payload_bytes < cargo)) ||
@@ -502,52 +482,18 @@ class SocketLink final : public Link, Loop::Watcher {
         (lands && exchange != nullptr && header.payload_bytes != room)) {
       fail(ErrorCode::protocol, "node {} sent a reply that fits no request", endpoint_.name);
     }
-    arrival_ = Arrival{header, &slot, lands, 0, cargo};
+    arrival_.emplace(Arrival{header, slot.exchange, lands, cargo});
     return true;
-  }
-
-  /// Moves `size` buffered bytes to the landing, and returns whether the reply is whole.
-  bool land(std::size_t size) {
-    Exchange* exchange = lander();
-    if (exchange != nullptr && exchange->piece_bytes != 0) return pass_pieces(*exchange, size);
-    if (exchange != nullptr && size != 0) {
-      Bytes source{input_.data(), size};
-      for (Runs<std::byte> rest : unfilled(*exchange)) {
-        while (!rest.empty() && !source.empty()) {
-          const std::size_t part = std::min(rest.front().size(), source.size());
-          std::copy_n(source.data(), part, rest.front().data());
-          rest.skip(part);
-          source = source.subspan(part);
-        }
-      }
-    }
-    input_.consume(size);
-    arrival_->received += size;
-    if (arrival_->received == arrival_->header.payload_bytes) return true;
-    if (exchange != nullptr) exchange->on_progress(arrival_->received);
-    return false;
-  }
-
-  bool pass_pieces(Exchange& exchange, std::size_t size) {
-    const bool is_whole = arrival_->received + size == arrival_->header.payload_bytes;
-    const std::span<std::byte> head = exchange.landing[0];
-    const std::size_t lead = head.size() - std::min(head.size(), arrival_->received);
-    if (size < lead) return false;
-    std::copy_n(input_.data(), lead, head.data());
-    const std::size_t taken = is_whole ? size : size - (size - lead) % exchange.piece_bytes;
-    if (taken != lead) {
-      exchange.on_pieces(arrival_->received + lead - head.size(),
-                         {input_.data() + lead, taken - lead});
-    }
-    input_.consume(taken);
-    arrival_->received += taken;
-    return is_whole;
   }
 
   void finish_arrival(Bytes payload) {
     const Header header = arrival_->header;
-    const Slot slot = std::exchange(*arrival_->slot, {});
+    Slot slot = std::exchange(slots_[header.tag % kSlots], {});
     arrival_.reset();
+    if (slot.berth) {
+      slot.berth.leave();
+      docked_bytes_ -= slot.weight;
+    }
     free_slots_.push_back(header.tag % kSlots);
     --in_flight_;
     loop_.count_requests(-1);
@@ -682,11 +628,14 @@ class SocketLink final : public Link, Loop::Watcher {
   std::uint32_t uses_ = 0;
   std::size_t in_flight_ = 0;
   std::size_t in_flight_bytes_ = 0;
+  std::size_t docked_bytes_ = 0;
   std::size_t large_in_flight_ = 0;
 
   ByteQueue output_;
-  Runs<const std::byte> unsent_;  // The large payload that follows `output_`.
-  const Exchange* unsent_owner_ = nullptr;
+  // The large payload that follows `output_`, and its slot. If that has a berth, it goes from
+  // there.
+  Runs<const std::byte> unsent_;
+  Slot* sending_ = nullptr;
 
   ByteQueue input_;
   std::deque<Descriptor> descriptors_;

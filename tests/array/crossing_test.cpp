@@ -177,7 +177,7 @@ class Crossed : public KernelTest {
   /// It adds 1 to a number in each line, and the rest is left to a transfer.
   void by_array() {
     DeviceArray array = region->array(
-        {.device = device_, .budget = 128_KiB, .mode = Mode::write, .queue = own_queue()});
+        {.device = device_, .budget = 128_KiB, .queue = own_queue(), .mode = Mode::write});
     Numbers wanted = values_of(before_);
     Numbers indices;
     for (Number index = 0; index < wanted.size(); index += 511)

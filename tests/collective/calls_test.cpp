@@ -189,7 +189,7 @@ TEST(Calls, WithWrongArgumentsSayWhyAndStartNothing) {
     numbers.fill(3);
     group.all_reduce(numbers, numbers, kInt, kSum).wait();
     EXPECT_EQ(numbers[7], 6);
-    EXPECT_EQ(group.share(7, 1), (Range{4, 3}));
+    EXPECT_EQ(group.part(7, 1), (Range{4, 3}));
     group.close();
     EXPECT_ERROR(invalid_argument, "has been closed", group.barrier().wait());
   });

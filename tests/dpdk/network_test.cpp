@@ -40,7 +40,7 @@ TEST(Clean, BlocksTravelInFramesAndNotOverTcp) {
   ASSERT_NE(before, 0);
   exchange(pool, 16_MiB);
   EXPECT_LT(loopback_bytes() - before, 1_MiB);
-  const FrameCounts frames = pool.statistics().frames;
+  const PacketStats frames = pool.stats().packets;
   EXPECT_GT(std::min(frames.sent, frames.received), 16_MiB / 9000);
   EXPECT_EQ(frames.too_short + frames.damaged, 0);
 }
@@ -49,7 +49,7 @@ TEST(Clean, TheSmallerMtuHolds) {
   const Cluster cluster(1, 64_MiB, {"--dpdk-mtu", "576"});
   Pool pool = connect_by_dpdk(cluster);
   exchange(pool, 1_MiB);
-  EXPECT_GT(pool.statistics().frames.sent, 1_MiB / 576);
+  EXPECT_GT(pool.stats().packets.sent, 1_MiB / 576);
 }
 
 TEST(Clean, AReplyIsNoticedAfterItsCallerHasGivenUpPolling) {
@@ -78,8 +78,8 @@ TEST(Clean, ANodeThatAnswersNoFramesForLongGoesOnLater) {
   region.read(0, block).wait();
   cluster.node(0).freeze();
   Transfer read = region.read(0, block);
-  const std::uint64_t sent = pool.statistics().frames.sent;
-  ASSERT_TRUE(eventually([&] { return pool.statistics().frames.sent > sent + 20; }));
+  const std::uint64_t sent = pool.stats().packets.sent;
+  ASSERT_TRUE(eventually([&] { return pool.stats().packets.sent > sent + 20; }));
   cluster.node(0).resume();
   read.wait();
   exchange(pool, 1_MiB);
@@ -148,7 +148,7 @@ TEST(Clean, ANodeOnMemifOutlivesClientsThatDieAmidTheirReads) {
 std::uint64_t dropped_by_node(std::uint16_t port, const std::string& cause) {
   const std::string script =
       fmt::format(R"(exec 3<>/dev/tcp/127.0.0.1/{}; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; )"
-                  R"(sed -n 's/^farspan_dpdk_frames_dropped_total{{cause="{}"}} //p' <&3)",
+                  R"(sed -n 's/^farspan_dpdk_packets_dropped_total{{cause="{}"}} //p' <&3)",
                   port, cause);
   return std::stoull(Process({"/bin/bash", "-c", script}).read_line());
 }
@@ -158,7 +158,7 @@ TEST(Hostile, ShortForeignDamagedAndReplayedFramesAreDroppedAndCounted) {
   const Cluster cluster(1, 64_MiB, {"--metrics", fmt::format("127.0.0.1:{}", kMetricsPort)});
   Pool pool = connect_by_dpdk(cluster);
   exchange(pool, 24_MiB);
-  const FrameCounts frames = pool.statistics().frames;
+  const PacketStats frames = pool.stats().packets;
   EXPECT_THAT((std::array{frames.resent, frames.too_short, frames.foreign, frames.damaged,
                           frames.replayed}),
               ::testing::Each(::testing::Gt(3)));

@@ -118,13 +118,21 @@ TEST_F(ThroughARelay, ABitFlippedInAReplyIsReadAgainOrReported) {
   EXPECT_ERROR(corrupt, "damaged on its way", read_range(region, 0, kBlock));
 }
 
-TEST_F(ThroughARelay, ABitFlippedInAWriteIsRefusedAndChangesNothing) {
+TEST_F(ThroughARelay, ABitFlippedInAWriteIsRefusedAndItsBlockStaysAsItWas) {
   Pool pool = connect();
-  Region region = pool.create("r", 64_KiB);
-  read_all(region);
-  flip_request_after = 30'000;
-  EXPECT_ERROR(corrupt, "arrived damaged", region.write(0, random_bytes(64_KiB, 1)).wait());
-  EXPECT_TRUE(same(read_all(region), Bytes(64_KiB)));
+  for (const std::uint64_t size : {32_KiB, 256_KiB}) {
+    Region region = pool.create_scratch(size);
+    read_all(region);
+    const Bytes data = random_bytes(size, 1);
+    flip_request_after = 30'000;
+    EXPECT_ERROR(corrupt, "arrived damaged", region.write(0, data).wait());
+    const Bytes found = read_all(region);
+    for (std::uint64_t at = 0; at < size; at += kBlock) {
+      const Bytes block = slice(found, at, kBlock);
+      EXPECT_TRUE(block == Bytes(kBlock) || (at < 30'000 && block == slice(data, at, kBlock)))
+          << at;
+    }
+  }
 }
 
 TEST_F(ThroughARelay, ABitFlippedInALookupOrItsSumsHasTheRowsGathered) {

@@ -41,14 +41,14 @@ TEST_P(EveryTransport, StreamFetchesAheadWhileTheCallerDoesNothing) {
   EXPECT_TRUE(eventually([&] { return bytes_read(pool) == 41_MiB; }));
 }
 
-TEST_P(EveryTransport, FinishWritesBackKeptChunksOnceAndLeavesThemReadable) {
+TEST_P(EveryTransport, CloseWritesBackKeptChunksOnceAndLeavesThemReadable) {
   Pool pool = connect();
   Region region = pool.create_scratch(3_MiB);
   Stream stream = region.stream({.chunk_bytes = 1_MiB, .mode = Mode::write});
   const Bytes data = random_bytes(1_MiB, 1);
   auto kept = stream.next();
   std::copy(data.begin(), data.end(), kept.value().data());
-  stream.finish();
+  stream.close();
   EXPECT_FALSE(stream.next());
   EXPECT_TRUE(same(read_range(region, 0, 1_MiB), data));
   region.publish("r");

@@ -23,7 +23,7 @@ def on_ranks(size, body, join=farspan.join, **settings):
 
 def test_every_collective_through_a_pool(pool):
     def body(group):
-        rank, mine = group.rank, group.share(10)
+        rank, mine = group.rank, group.part(10)
         numbers = np.arange(10, dtype="float32")
         out, part = np.empty_like(numbers), np.empty_like(numbers[mine])
         group.all_reduce(numbers * rank, out=out)

@@ -49,7 +49,7 @@ def test_a_node_in_this_process_drains_itself(start_cluster):
     with farspan.serve("16MiB", listen="127.0.0.1:0", join=cluster.url) as node:
         pool.create("moves", len(DATA)).write(0, DATA)
         pool.create("stays", 1, redundancy="2x")
-        assert node.drain() == [farspan.Holding(region="stays", size=8192, is_redundant=True)]
+        assert node.drain() == [farspan.Holding(region="stays", bytes=8192, redundant=True)]
     assert pool.open("moves").read(0, len(DATA)) == DATA
     with pytest.raises(farspan.InvalidArgumentError, match="closed"):
         node.drain()

@@ -115,7 +115,7 @@ def test_statistics_count_what_a_connection_did(pool):
     store.put("k", b"value")
     assert store.get_into("k", bytearray(5))
     assert not store.get_into("absent", bytearray(5))
-    stats = pool.statistics()
+    stats = pool.stats()
     assert (stats.writes.count, stats.writes.bytes, stats.reads.bytes) == (1, 8192, 4096)
     assert (stats.puts.bytes, stats.gets.count, stats.hits, stats.misses) == (5, 2, 1, 1)
-    assert 0 < stats.writes.longest < stats.elapsed
+    assert 0 < stats.writes.longest_seconds < stats.elapsed_seconds

@@ -64,7 +64,7 @@ TEST_F(Diagnosing, ThrashingShowsOnSharedMemoryWhichHasNoRequests) {
     Pool pool = connect("embedded", Transport::shm);
     const Region region = pool.create("vectors", 4_MiB);
     Cache cache = region.cache({.budget = 512_KiB, .page_bytes = 64_KiB, .prefetch = false});
-    for (int lap = 0; lap < 6 || pool.statistics().waited < 200ms; ++lap) {
+    for (int lap = 0; lap < 6 || pool.stats().waited < 200ms; ++lap) {
       for (std::uint64_t at = 0; at < 4_MiB; at += 64_KiB) std::ignore = cache.pin(at, 1);
     }
   }

@@ -97,11 +97,11 @@ TEST_F(Tracing, APathThatCannotBeWrittenFailsTheConnection) {
 TEST_F(Tracing, ConnectionsAndForkedChildrenGetAFileEach) {
   const Cluster cluster(1);
   const auto file_of_another = [&] {
-    return farspan::connect(cluster.url(), {.trace = path}).statistics().trace_file;
+    return farspan::connect(cluster.url(), {.trace = path}).stats().trace_file;
   };
   {
     const Pool first = farspan::connect(cluster.url(), {.trace = path});
-    EXPECT_EQ(first.statistics().trace_file, path);
+    EXPECT_EQ(first.stats().trace_file, path);
     EXPECT_EQ(file_of_another(), folder / "run.1.json");
   }
   EXPECT_EQ(file_of_another(), folder / "run.2.json");
@@ -124,9 +124,9 @@ TEST_F(Tracing, AnEarlierRunsTraceIsReplacedUnlessItIsStillOpen) {
   make_old();
   {
     const Pool pool = connect();
-    EXPECT_EQ(pool.statistics().trace_file, path);
+    EXPECT_EQ(pool.stats().trace_file, path);
     make_old();
-    EXPECT_EQ(connect().statistics().trace_file, folder / "run.1.json");
+    EXPECT_EQ(connect().stats().trace_file, folder / "run.1.json");
   }
   EXPECT_EQ(Events(path).count("farspan_trace"), 1);
 }
@@ -159,7 +159,7 @@ TEST_F(Tracing, AFullDiskEndsTheTraceAndNotTheProgram) {
     Pool pool = farspan::connect(cluster.url(), {.transport = Transport::tcp, .trace = path});
     const Region region = pool.create("r", kBlock);
     const bool has_dropped = eventually([&] {
-      return read_all(region) == Bytes(kBlock) && pool.statistics().trace_events_dropped > 100;
+      return read_all(region) == Bytes(kBlock) && pool.stats().trace_events_dropped > 100;
     });
     say(has_dropped ? 'y' : 'n');
   });

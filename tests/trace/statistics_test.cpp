@@ -8,7 +8,7 @@ class Counting : public EveryTransport {};
 
 TEST_P(Counting, ReadsAndWritesOfManyThreadsAreCountedExactly) {
   Pool pool = connect();
-  EXPECT_EQ(pool.statistics().writes.count, 0);
+  EXPECT_EQ(pool.stats().writes.count, 0);
   const Region region = filled(pool, "r", random_bytes(4_MiB, 1));
   {
     std::vector<std::jthread> threads(4);
@@ -19,7 +19,7 @@ TEST_P(Counting, ReadsAndWritesOfManyThreadsAreCountedExactly) {
     }
   }
   read_range(region, 0, kBlock);
-  const Statistics stats = pool.statistics();
+  const ClientStats stats = pool.stats();
   const std::uint64_t small_reads = GetParam() == Transport::shm ? 0 : 1;
   EXPECT_EQ(stats.writes.count, 1);
   EXPECT_EQ(stats.writes.bytes, 4_MiB);
@@ -43,13 +43,13 @@ TEST_P(Counting, FailuresAndCancellationsAreToldApartAndWaitsAddUp) {
   cluster->node(0).freeze();
   const Transfer cancelled = region.write(0, data);
   EXPECT_FALSE(cancelled.wait_for(200ms));
-  const Duration waited = pool.statistics().waited;
+  const Duration waited = pool.stats().waited;
   EXPECT_GT(waited, 50ms);
   cancelled.cancel();
   EXPECT_ERROR(timed_out, "deadline", region.write(0, data, {.deadline = 50ms}).wait());
-  const Duration before_the_put = pool.statistics().waited;
+  const Duration before_the_put = pool.stats().waited;
   EXPECT_ERROR(timed_out, "deadline", store.put("key", data, {.deadline = 500ms}));
-  const Statistics stats = pool.statistics();
+  const ClientStats stats = pool.stats();
   cluster->node(0).resume();
   EXPECT_GT(stats.waited, before_the_put + 50ms);
   EXPECT_LT(stats.waited, stats.elapsed);
@@ -73,7 +73,7 @@ TEST_P(Counting, BatchesCountOnceAndTheirKeysByOutcome) {
   const std::vector<GetItem> wanted{{"a", {first}}, {"absent", {second}}};
   store.get(wanted).wait();
   EXPECT_EQ(store.size_of("b"), 3_MiB);
-  const Statistics stats = pool.statistics();
+  const ClientStats stats = pool.stats();
   EXPECT_EQ(stats.puts.count, 2);
   EXPECT_EQ(stats.puts.bytes, 6_MiB);
   EXPECT_EQ(stats.gets.count, 1);

@@ -32,7 +32,8 @@ TEST(Crc, EveryKernelComputesCrc32cAndCopiesExactly) {
       for (std::size_t i = 0; i < 3; ++i)
         expected[i] = reference_crc(~0U, source + i * kBlockBytes, kBlockBytes);
       std::array<std::uint32_t, 3> states{};
-      kernel->sum(source, 3, states.data());
+      kernel->sum(source, 1, states.data());
+      kernel->sum(source + kBlockBytes, 2, &states[1]);
       EXPECT_EQ(states, expected);
       for (const auto& [copy, offset] :
            {std::pair(kernel->copy, skew), std::pair(kernel->stream, std::size_t{64})}) {
@@ -46,6 +47,35 @@ TEST(Crc, EveryKernelComputesCrc32cAndCopiesExactly) {
     }
     const std::array<std::uint64_t, 8> words{1, 2, 3, 4, 5, 6, 7, UINT64_MAX};
     EXPECT_EQ(kernel->extend(77, words.data()), reference_crc(77, words.data(), 64));
+  }
+}
+
+TEST(Crc, EveryKernelStoresWhatLiesBeforeTheBlocksThatItSums) {
+  constexpr std::size_t kBytes = kLagBlocks * kBlockBytes;
+  const auto data = test::random_bytes(2 * kBytes + 1, 1);
+  for (const CrcKernel* kernel : supported_crc_kernels()) {
+    const Pages room = Pages::anonymous(kBytes + 1);
+    std::array<std::uint32_t, kLagBlocks> states{};
+    kernel->trail(room.data(), &data[1 + kBytes], states.data());
+    EXPECT_EQ(std::memcmp(room.data(), &data[1], kBytes), 0) << kernel->name;
+    EXPECT_EQ(room.data()[kBytes], std::byte{0});
+    for (std::size_t i = 0; i < kLagBlocks; ++i)
+      EXPECT_EQ(states.at(i), reference_crc(~0U, &data[1 + kBytes + i * kBlockBytes], kBlockBytes));
+  }
+}
+
+TEST(Crc, CopyingIntactBlocksStoresNoByteFromTheFirstDamagedOneOn) {
+  for (std::size_t blocks = 1; blocks <= 3 * kLagBlocks + 1; ++blocks) {
+    for (std::size_t damaged = 0; damaged <= blocks; ++damaged) {
+      auto data = test::random_bytes(blocks * kBlockBytes, blocks);
+      std::vector<Trailer> trailers(blocks);
+      stamp(data.data(), {7}, {1, 1}, trailers);
+      if (damaged < blocks) data[damaged * kBlockBytes + 9] ^= std::byte{1};
+      const Pages room = Pages::anonymous(data.size());
+      ASSERT_EQ(copy_intact(room.data(), data.data(), trailers.data(), {7}, blocks), damaged);
+      std::memset(data.data() + damaged * kBlockBytes, 0, (blocks - damaged) * kBlockBytes);
+      ASSERT_EQ(std::memcmp(room.data(), data.data(), data.size()), 0) << blocks << " " << damaged;
+    }
   }
 }
 

@@ -122,13 +122,13 @@ OperationStats Meter::read(Kind kind) const {
   return stats;
 }
 
-Statistics Meter::read() const {
-  Statistics stats{.elapsed = Clock::now() - started_,
-                   .reads = read(Kind::read),
-                   .writes = read(Kind::write),
-                   .gets = read(Kind::get),
-                   .puts = read(Kind::put),
-                   .queries = read(Kind::query)};
+ClientStats Meter::read() const {
+  ClientStats stats{.elapsed = Clock::now() - started_,
+                    .reads = read(Kind::read),
+                    .writes = read(Kind::write),
+                    .gets = read(Kind::get),
+                    .puts = read(Kind::put),
+                    .queries = read(Kind::query)};
   for (const auto& place : shares_) {
     const Share* share = place.load(std::memory_order_acquire);
     if (share == nullptr) continue;

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "client/trace/tracer.hpp"
-#include "farspan/statistics.hpp"
+#include "farspan/stats.hpp"
 
 namespace farspan::client::trace {
 
@@ -29,7 +29,7 @@ class Meter {
   void count_keys(std::uint64_t hits, std::uint64_t misses);
   void count_wait(Duration waited);
   /// All but the bytes that peers count.
-  [[nodiscard]] Statistics read() const;
+  [[nodiscard]] ClientStats read() const;
 
  private:
   struct Share;

@@ -81,11 +81,11 @@ void expose_node(Exposition& out, const Readings& readings) {
   out.by_tenant("store_keys", node.tenants, &TenantActivity::store_keys, "Entries of stores.");
 }
 
-void expose_frames(Exposition& out, const FrameCounts& frames) {
-  out.single("dpdk_frames_sent_total", frames.sent, "Frames that its DPDK port has sent.");
-  out.single("dpdk_frames_resent_total", frames.resent, "Those that stood in for lost ones.");
-  out.single("dpdk_frames_received_total", frames.received, "Frames that the port has received.");
-  out.begin("dpdk_frames_dropped_total", "Those that were of no use.");
+void expose_frames(Exposition& out, const PacketStats& frames) {
+  out.single("dpdk_packets_sent_total", frames.sent, "Frames that its DPDK port has sent.");
+  out.single("dpdk_packets_resent_total", frames.resent, "Those that stood in for lost ones.");
+  out.single("dpdk_packets_received_total", frames.received, "Frames that the port has received.");
+  out.begin("dpdk_packets_dropped_total", "Those that were of no use.");
   out.add(label_pair("cause", "too_short"), frames.too_short);
   out.add(label_pair("cause", "foreign"), frames.foreign);
   out.add(label_pair("cause", "replayed"), frames.replayed);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "farspan/activity.hpp"
-#include "farspan/statistics.hpp"
+#include "farspan/stats.hpp"
 #include "node/watch/census.hpp"
 
 namespace farspan::node {
@@ -14,7 +14,7 @@ struct Readings {
   std::uint64_t refusals = 0;
   std::optional<Census::Result> pool{};
   /// If it has a DPDK port.
-  std::optional<FrameCounts> frames{};
+  std::optional<PacketStats> frames{};
 };
 
 inline constexpr std::string_view kMetricsType = "text/plain; version=0.0.4; charset=utf-8";

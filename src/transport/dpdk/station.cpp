@@ -24,7 +24,7 @@ Station::~Station() {
   }
 }
 
-FrameCounts Station::counts() const {
+PacketStats Station::counts() const {
   const std::lock_guard lock(mutex_);
   return counts_;
 }

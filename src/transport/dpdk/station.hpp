@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "farspan/statistics.hpp"
+#include "farspan/stats.hpp"
 #include "transport/dpdk/placer.hpp"
 #include "transport/dpdk/setup.hpp"
 #include "transport/loop.hpp"
@@ -26,7 +26,7 @@ class Station {
   ~Station();
 
   [[nodiscard]] const Setup& setup() const { return setup_; }
-  [[nodiscard]] FrameCounts counts() const;
+  [[nodiscard]] PacketStats counts() const;
   /// Whether pipes can take cargo for that device.
   [[nodiscard]] bool places_on(const device::Backend* backend) const {
     return placer_ && &placer_->backend() == backend && !placer_->has_failed();
@@ -66,7 +66,7 @@ class Station {
   std::vector<Packet> outbox_;
   /// From a client to a node of the same process, or back.
   std::vector<Packet> own_frames_;
-  FrameCounts counts_;
+  PacketStats counts_;
 };
 
 }  // namespace farspan::transport::dpdk

@@ -24,8 +24,8 @@ struct OperationStats {
   Duration longest{};
 };
 
-/// The frames of a process's DPDK port, since it was opened.
-struct FrameCounts {
+/// The packets of a process's DPDK port, since it was opened.
+struct PacketStats {
   std::uint64_t sent = 0;
   std::uint64_t received = 0;
   /// Of those sent, the ones that stood in for lost ones.
@@ -40,7 +40,7 @@ struct FrameCounts {
 
 /// Totals since `connect`. Each figure is read on its own, so while transfers run they may be a
 /// moment apart.
-struct Statistics {
+struct ClientStats {
   Duration elapsed{};
   /// Between this process and the nodes, with copies, parity and padding to whole blocks.
   std::uint64_t bytes_read = 0;
@@ -62,7 +62,7 @@ struct Statistics {
   std::string trace_file{};
   std::uint64_t trace_events_dropped = 0;
   /// Zeros unless the transport is dpdk.
-  FrameCounts frames{};
+  PacketStats packets{};
 };
 
 }  // namespace farspan

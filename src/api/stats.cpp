@@ -1,4 +1,4 @@
-#include "farspan/statistics.hpp"
+#include "farspan/stats.hpp"
 
 #include "api/handle.hpp"
 #include "client/pool.hpp"
@@ -6,6 +6,6 @@
 
 namespace farspan {
 
-Statistics Pool::statistics() const { return usable(state_).statistics(); }
+ClientStats Pool::stats() const { return usable(state_).stats(); }
 
 }  // namespace farspan

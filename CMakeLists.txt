@@ -34,6 +34,7 @@ if(FARSPAN_TESTS)
   add_subdirectory(bench/lookup)
   add_subdirectory(bench/paging)
   add_subdirectory(bench/reliability)
+  add_subdirectory(bench/scale)
   add_subdirectory(bench/sharing)
 endif()
 

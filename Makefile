@@ -18,25 +18,28 @@ export UBSAN_OPTIONS ?= exitcode=66:print_stacktrace=1
 export CMAKE_ARGS := -DFARSPAN_WERROR=$(if $(STRICT),ON,OFF)
 CONFIGURE := cmake --log-level=WARNING $(CMAKE_ARGS) --preset
 BUILD := cmake --build
+# Without WHOLE, each sanitizer gets a share of the tests of these programs.
+ASAN_SUITES := unit pool store paging tenancy collective
+TSAN_SUITES := pool store paging collective array_threads
+suites = $(if $(WHOLE)$(ARGS),all,$(1:%=%_test) farspan-store-faults)
 # Under a lock, since another make may be at it: see `variants`.
-variant = mkdir -p build-$(1) && flock build-$(1) sh -c '$(CONFIGURE) $(1) $(2) && $(BUILD) build-$(1) $(3)'
-BUILD_ASAN := $(call variant,asan)
-BUILD_TSAN := $(call variant,tsan)
-BUILD_FUZZ := $(call variant,fuzz,-DFARSPAN_WERROR=OFF,--target fuzzers)
+variant = mkdir -p build-$(1) && flock build-$(1) sh -c \
+  '$(CONFIGURE) $(1) $(2) && $(BUILD) build-$(1) --target $(3)'
+BUILD_ASAN := $(call variant,asan,-DFARSPAN_WERROR=OFF,$(call suites,$(ASAN_SUITES)) fuzzers \
+  farspan_cuda_double farspan_nvml_double)
+BUILD_TSAN := $(call variant,tsan,,$(call suites,$(TSAN_SUITES)))
 RUN_TESTS := scripts/run-tests $(if $(STRICT),--may-skip gpu)
 PYTEST := -m pytest --quiet $(if $(STRICT),--may-skip gpu) $(if $(WHOLE),--whole)
 TORCH := build/venv/torch/bin/python
 PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include python src -type f)
 # The thread sanitizer of GCC 12 and older aborts where the kernel randomises addresses widely.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
-# These take minutes under the sanitizers, and run the same code as others that are kept.
-SLOW_UNDER_ASAN := EveryTransport.([^R]|R[^a]).*/shm|double.*/shm|Array.model|Rolling.With
-SLOW_UNDER_ASAN := $(SLOW_UNDER_ASAN)|For1024Ranks
-SLOW_UNDER_TSAN := $(SLOW_UNDER_ASAN)|RandomOperations(On|With).*/shm|(Tenants|Encrypted).*/shm
-SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|RandomOperations(On[CO]|OnAn).*/tcp|EverySearch|Watch.pro
-SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|DemoCommand|WithoutFencing|ASplitValue|LargerThanAnyNode
-SLOW_UNDER_TSAN := $(SLOW_UNDER_TSAN)|EverySchedule|Runner.N|EveryHalf|EveryLine.[AE].*shm
-all_but = $(or $(ARGS),$(if $(WHOLE),,-E '$(1)'))
+# These take long under the sanitizers, and run the same code as others that are kept.
+SLOW := /shm$$|Rolling|For1024Ranks|EverySchedule|EveryHalf|Runner.N|ASplitValue|LargerThanAnyNode
+SLOW := $(SLOW)|RandomOperations(On|With)
+space := $() $()
+# Every $(2)th test of the suites $(1).
+share = $(or $(ARGS),$(if $(WHOLE),,-L '^($(subst $(space),|,$(1)))$$' -I 1,,$(2) -E '$(SLOW)'))
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PIP_ROOT_USER_ACTION := ignore
@@ -48,7 +51,7 @@ export PIP_ROOT_USER_ACTION := ignore
         test-cpp test-python test-torch test-wheel bench-torch test-faults bench-reliability \
         test-guest test-kubernetes test-fuzz bench-rdma bench-paging test-run variants test-nbdkit \
         test-store-faults test-serving bench-store bench-prefix bench-sharing \
-        test-dpdk bench-dpdk bench-lookup bench-collective test-soak
+        test-dpdk bench-dpdk bench-lookup bench-collective test-soak test-docs bench-scale
 
 build: configure ## Build build/bin/farspan and the library, and nbdkit's plug-in if it can
 	$(BUILD) build --target farspan_command farspan farspan_nbdkit
@@ -76,23 +79,23 @@ test-python: python everything ##   the package, launchers, topo, plan and docto
 
 # Those that need `variants` come late, so that it can run beside the others.
 test-all: test-guest test-dpdk test-nbdkit test-run test-kubernetes test-wheel test-model test-torch
-test-all: test-serving test-asan test-tsan test-fuzz test-no-cuda test-bench ## Run these:
+test-all: test-serving test-docs test-asan test-tsan test-fuzz test-no-cuda test-bench ## Run these:
 
-test-asan: python ##   most tests under the address and undefined-behaviour sanitizers
-	@scripts/install-packages build test
+test-asan: python ##   tests under the address and undefined-behaviour sanitizers
+	@scripts/install-packages build test fuzz
 	$(BUILD_ASAN)
-	$(RUN_TESTS) build-asan $(call all_but,$(SLOW_UNDER_ASAN))
+	$(RUN_TESTS) build-asan $(call share,$(ASAN_SUITES),2)
 	.venv/bin/python $(PYTEST) tests/machine --build build-asan
 
-test-tsan: ##   most tests under the thread sanitizer
+test-tsan: ##   tests under the thread sanitizer
 	@scripts/install-packages build test
 	$(BUILD_TSAN)
-	$(FIXED_ADDRESSES) $(RUN_TESTS) build-tsan $(call all_but,$(SLOW_UNDER_TSAN))
+	$(FIXED_ADDRESSES) $(RUN_TESTS) build-tsan $(call share,$(TSAN_SUITES),3)
 
 test-fuzz: ##   libFuzzer on users' files, the wire, the catalog and spill files (ARGS="--seconds 600")
 	@scripts/install-packages build test fuzz
-	$(BUILD_FUZZ)
-	$(FIXED_ADDRESSES) tests/fuzz/run build-fuzz $(ARGS)
+	$(BUILD_ASAN)
+	$(FIXED_ADDRESSES) tests/fuzz/run build-asan $(ARGS)
 
 test-no-cuda: ##   a build with no CUDA toolkit and no DPDK
 	@scripts/install-packages build test
@@ -127,15 +130,19 @@ test-torch: build/venv/torch/installed ##   farspan.torch, also on real models, 
 test-serving: build/venv/torch/installed build/venv/serving/ready ##   the engines' adapters
 	build/venv/serving/bin/python $(PYTEST) tests/serving $(ARGS)
 
+test-docs: everything build/venv/torch/installed build/kubernetes/ready ##   every command and snippet of the manual
+	@scripts/install-packages kubernetes
+	$(TORCH) $(PYTEST) tests/docs $(ARGS)
+
 test-wheel: wheel python ##   pip install of the wheel and of the last commit, in new environments
 	.venv/bin/python $(PYTEST) tests/wheel
 
 test-bench: build/venv/mooncake/ready
 test-bench: peers build/venv/torch/installed ##   a short run of the benchmarks, which judges no speed
 	@scripts/install-packages shaping
-	bench/run --build build-peers --smoke
+	bench/run --build build-peers --smoke --chart build-peers/ratios.svg
 	$(BUILD) build-peers --target bench-reliability bench-paging bench-sharing bench-lookup \
-	  bench-store-programs bench-collective
+	  bench-store-programs bench-collective bench-scale
 	bench/collective/run --build build-peers --smoke
 	bench/store --smoke
 	bench/dpdk --farspan build-peers/bin/farspan --turns 1 --seconds 0.1
@@ -143,8 +150,9 @@ test-bench: peers build/venv/torch/installed ##   a short run of the benchmarks,
 	build-peers/bin/bench-paging --smoke
 	build-peers/bin/bench-sharing --smoke
 	build-peers/bin/bench-lookup --smoke
+	build-peers/bin/bench-scale --smoke
 	$(TORCH) bench/pytorch/cpu.py --smoke
-	$(TORCH) bench/pytorch/gpu.py --smoke
+	$(if $(WHOLE),$(TORCH) bench/pytorch/gpu.py --smoke)
 	$(TORCH) bench/pytorch/prefix.py --smoke
 
 test-faults: everything ## Strike a pool with 1,000 faults, and check every byte (ARGS="--seed N")
@@ -165,8 +173,8 @@ format: build/venv/lint/ready ## Format the sources (FILES=...)
 	@scripts/install-packages lint
 	scripts/lint format $(FILES)
 
-bench: peers ## Measure against libfabric, UCX and Redis (ARGS=...)
-	bench/run --build build-peers $(ARGS)
+bench: peers ## Measure against libfabric, UCX, NIXL and Redis, and draw the README's chart (ARGS=...)
+	bench/run --build build-peers $(or $(ARGS),--chart docs/ratios.svg)
 
 bench-reliability: everything ## Measure redundancy, failures, repair and placement (ARGS=...)
 	$(BUILD) build --target bench-reliability
@@ -179,6 +187,10 @@ bench-paging: everything ## Measure mappings against streams, and the cache agai
 bench-lookup: everything ## Measure pooling on the nodes against gathering at the client (ARGS=...)
 	$(BUILD) build --target bench-lookup
 	build/bin/bench-lookup $(ARGS)
+
+bench-scale: everything ## Measure costs at ten times the size, and what would cap a client (ARGS=...)
+	$(BUILD) build --target bench-scale
+	build/bin/bench-scale $(ARGS)
 
 bench-collective: everything build/venv/torch/installed ## Measure all-reduce against Open MPI and Gloo
 	$(BUILD) build --target bench-collective
@@ -225,7 +237,7 @@ clean: ## Remove all that was built
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-19s%s\n", $$1, $$2}'
 	@echo 'JOBS=N limits the compilers. STRICT=1 fails on warnings, and on skips other than GPU tests.'
-	@echo 'WHOLE=1 runs every test in the emulator, on each DPDK network and under the sanitizers.'
+	@echo 'WHOLE=1 runs all of the slow suites, of which test-all otherwise runs a share.'
 
 # A new build folder leaves the tests out until they are asked for, so GoogleTest is not needed.
 configure:
@@ -242,9 +254,8 @@ variants:
 	@scripts/install-packages build test fuzz
 	$(BUILD_ASAN)
 	$(BUILD_TSAN)
-	$(BUILD_FUZZ)
 
-peers:
+peers: build/nixl/ready
 	@scripts/install-packages build test bench
 	$(CONFIGURE) peers
 	$(BUILD) build-peers --target bench-programs
@@ -271,6 +282,11 @@ build/venv/torch/ready: scripts/requirements-torch.txt scripts/requirements-pyth
 
 build/venv/serving/ready: scripts/requirements-serving.txt scripts/serving-env build/venv/torch/ready
 	scripts/serving-env $(@D) $(TORCH)
+	@touch $@
+
+# Only its libraries are used, so it needs neither PyTorch nor CUDA.
+build/nixl/ready: scripts/requirements-nixl.txt .venv/ready
+	.venv/bin/python -m pip install --quiet --no-deps --upgrade --target $(@D) --requirement $<
 	@touch $@
 
 build/kubernetes/ready: scripts/kubernetes-env

@@ -26,6 +26,7 @@ endfunction()
 
 bench_contender(libfabric PkgConfig::libfabric)
 bench_contender(memcpy)
+bench_contender(nixl ${CMAKE_DL_LIBS})
 bench_contender(redis)
 bench_contender(ucx PkgConfig::ucx)
 bench_contender(farspan farspan_api)

@@ -35,6 +35,11 @@ if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # It takes the sources that a unit includes for headers.
   add_compile_options(-Wno-subobject-linkage)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # It mangles a template of fmt 9 otherwise than the GCC that built that library, so it needs the
+  # definition.
+  add_compile_options("SHELL:-include fmt/format.h")
+endif()
 if(FARSPAN_SANITIZE)
   add_compile_options(-O1 -fsanitize=${FARSPAN_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

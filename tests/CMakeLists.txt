@@ -1,5 +1,12 @@
 find_package(GTest REQUIRED)
+include(CheckLinkerFlag)
 include(GoogleTest)
+
+# There are dozens of programs, and each links most of the library.
+check_linker_flag(CXX -fuse-ld=mold FARSPAN_HAS_MOLD)
+if(FARSPAN_HAS_MOLD)
+  add_link_options(-fuse-ld=mold)
+endif()
 
 # Makes the GoogleTest program <name>_test. Its tests carry the label <name>.
 function(farspan_test name)
@@ -9,6 +16,9 @@ function(farspan_test name)
   target_link_libraries(${name}_test PRIVATE ${test_USES} GTest::gmock GTest::gtest_main)
   # Test code gains nothing from the optimiser, and takes three times as long to build with it.
   target_compile_options(${name}_test PRIVATE -O0)
+  if(FARSPAN_SANITIZE MATCHES fuzzer-no-link)
+    target_compile_options(${name}_test PRIVATE -fno-sanitize=fuzzer-no-link)
+  endif()
   gtest_discover_tests(${name}_test NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     PROPERTIES LABELS ${name} TIMEOUT 240)
 endfunction()

@@ -149,6 +149,12 @@ def pytest_addoption(parser):
     parser.addoption("--may-skip", metavar="MARKER", help="fail if any other test skips")
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--whole") and not config.getoption("keyword"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("whole")])
+        items[:] = [item for item in items if not item.get_closest_marker("whole")]
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

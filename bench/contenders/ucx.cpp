@@ -5,11 +5,11 @@
 
 #include <ucp/api/ucp.h>
 
-#include <cstdlib>
 #include <memory>
 #include <utility>
 #include <vector>
 
+#include "contenders/ucx_setup.hpp"
 #include "loop/driver.hpp"
 #include "loop/memory.hpp"
 
@@ -21,31 +21,11 @@ void check(ucs_status_t status, std::string_view action) {
   fail(ErrorCode::system, "UCX cannot {}: {}", action, ucs_status_string(status));
 }
 
-std::string to_hex(const void* data, std::size_t size) {
-  std::string text;
-  for (const auto byte : std::span(static_cast<const unsigned char*>(data), size)) {
-    text += fmt::format("{:02x}", byte);
-  }
-  return text;
-}
-
-std::vector<unsigned char> from_hex(const std::string& text) {
-  std::vector<unsigned char> bytes;
-  for (std::size_t at = 0; at < text.size(); at += 2) {
-    bytes.push_back(std::stoi(text.substr(at, 2), nullptr, 16));
-  }
-  return bytes;
-}
-
 /// A context with one worker. Destroying it closes the worker's endpoints.
 class Worker {
  public:
   Worker() {
-    // Set here, so that no way of starting this program opens a port on another device.
-    setenv("UCX_TLS", "tcp", 1);           // NOLINT(concurrency-mt-unsafe)
-    setenv("UCX_NET_DEVICES", "lo", 1);    // NOLINT(concurrency-mt-unsafe)
-    setenv("UCX_TCP_AF_PRIO", "inet", 1);  // NOLINT(concurrency-mt-unsafe)
-
+    use_ucx_on_loopback();
     ucp_params_t features{};
     features.field_mask = UCP_PARAM_FIELD_FEATURES;
     features.features = UCP_FEATURE_RMA;

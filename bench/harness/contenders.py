@@ -1,14 +1,19 @@
 """How each contender is started and configured. README.md gives the reasons."""
 
 import os
+import pathlib
 import socket
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from harness.cells import MIB, Cell, Op, Path
+from harness.cells import KIB, MIB, Cell, Op, Path
 from harness.process import BenchError
 from harness.rig import Rig
+
+_ROOT = pathlib.Path(__file__).resolve().parents[2]
+_UCX_TUNING = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k", "UCX_VFS_ENABLE": "n"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,11 @@ class Contender:
     variants: Mapping[str, Callable[[Rig], None]]
     # The operations that its client can send or confirm in groups.
     grouped: tuple[Op, ...] = ()
+    # The names of the cells that it runs in, if not all of its path.
+    only: tuple[str, ...] = ()
+
+    def runs_in(self, cell: Cell) -> bool:
+        return cell.path == self.path and (not self.only or cell.name in self.only)
 
     def groups(self, cell: Cell) -> list[int]:
         """The group sizes worth trying."""
@@ -66,15 +76,28 @@ def _libfabric(rig: Rig, provider: str, **tuning: str) -> None:
 
 
 def _ucx(rig: Rig) -> None:
-    env = {
-        "UCX_TCP_TX_SEG_SIZE": "256k",
-        "UCX_TCP_RX_SEG_SIZE": "256k",
-        "UCX_VFS_ENABLE": "n",
-        **_library_path("BENCH_UCX_PREFIX", "libucp.so.0"),
-    }
+    env = _UCX_TUNING | _library_path("BENCH_UCX_PREFIX", "libucp.so.0")
     program = rig.program("bench-ucx")
     server = rig.start_server([program, "server", str(rig.working_set)], env).expect("ready ")
     rig.start_client([program, "client", str(rig.working_set), *server.split()], env)
+
+
+def _nixl(rig: Rig, **tuning: str) -> None:
+    wheel = _ROOT / "build/nixl"
+    if not (library := next(wheel.glob(".nixl*/libnixl_capi.so"), None)):
+        raise BenchError(f"{wheel} lacks its wheel; `make bench` installs it")
+    version = next(wheel.glob("nixl*.dist-info")).stem.partition("-")[2]
+    program, shared = rig.program("bench-nixl"), [str(rig.working_set), str(library), version]
+    env = {"UCX_VFS_ENABLE": "n", **tuning}
+    server = rig.start_server([program, "server", *shared], env).expect("ready ")
+    rig.start_client([program, "client", *shared, *server.split()], env)
+
+
+def _iperf3(rig: Rig, block: int) -> None:
+    port = free_port()
+    command = ["iperf3", "--server", "--bind", "127.0.0.1", "--port", port, "--forceflush"]
+    rig.start_server(command).expect("Server listening")
+    rig.start_client([sys.executable, str(_ROOT / "bench/contenders/iperf3.py"), port, str(block)])
 
 
 def free_port() -> str:
@@ -118,10 +141,22 @@ CONTENDERS: Sequence[Contender] = (
     ),
     Contender("ucx", "tcp", {"default": _ucx}, grouped=("write",)),
     Contender(
+        "nixl",
+        "tcp",
+        {"default": _nixl, "large segments": partial(_nixl, **_UCX_TUNING)},
+        grouped=("read", "write"),
+    ),
+    Contender(
         "redis",
         "tcp",
         {"keys": partial(_redis, layout="keys"), "ranges": partial(_redis, layout="ranges")},
         grouped=("read", "write"),
+    ),
+    Contender(
+        "iperf3",
+        "tcp",
+        {f"blocks of {size // KIB} KiB": partial(_iperf3, block=size) for size in (256 * KIB, MIB)},
+        only=("tcp-read-1m", "tcp-read-16m"),
     ),
     Contender("farspan-shm", "shm", {"default": partial(_farspan, transport="shm")}),
     Contender("memcpy", "shm", {"default": _memcpy}),

@@ -11,11 +11,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn, Protocol, TypeVar
 
-from harness import machine, report
+from harness import chart, machine, report
 from harness.cells import CELLS, GIB, MIB
 from harness.contenders import CONTENDERS
 from harness.process import BenchError
-from harness.race import Plan, race
+from harness.race import Plan, progress, race
 from harness.rig import find_program, tuning_variables
 
 
@@ -62,7 +62,7 @@ def parse_cores(text: str) -> tuple[int, int]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bench/run",
-        description="Measures Farspan against libfabric, UCX, Redis and memcpy on this machine.",
+        description="Measures Farspan against libfabric, UCX, NIXL, Redis and memcpy.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -75,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--cores", type=parse_cores, metavar="SERVER,CLIENT", help="the two CPUs to run on")
     add("--build", type=pathlib.Path, metavar="DIR", help="the build folder (build)")
     add("--json", action="store_true", help="print JSON, with every turn, in place of Markdown")
+    add("--chart", type=pathlib.Path, metavar="FILE", help="also draw the ratios, in SVG")
     add("--smoke", action="store_true", help="test the harness and each contender, not speed")
     return parser
 
@@ -99,16 +100,15 @@ def _plan(options: argparse.Namespace) -> Plan:
     if not 0 < options.seconds <= 60:
         raise ValueError("--seconds must be above 0 and at most 60")
     contenders, cells = select(CONTENDERS, options.contenders), select(CELLS, options.cells)
-    paths = {contender.path for contender in contenders} & {cell.path for cell in cells}
-    if not paths:
+    cells = [cell for cell in cells if any(contender.runs_in(cell) for contender in contenders)]
+    if not cells:
         raise ValueError("none of these contenders runs in any of these cells")
-    cells = [cell for cell in cells if cell.path in paths]
     step = max(cell.bytes_in_flight for cell in cells)
     if options.working_set % step != 0:
         raise ValueError(f"for these cells --working-set must be a multiple of {step // MIB}MiB")
     return Plan(
         build=(options.build or _BENCH.parent / "build").resolve(),
-        contenders=[contender for contender in contenders if contender.path in paths],
+        contenders=[contender for contender in contenders if any(map(contender.runs_in, cells))],
         cells=cells,
         working_set=options.working_set,
         turns=options.turns,
@@ -120,8 +120,8 @@ def _plan(options: argparse.Namespace) -> Plan:
 
 
 def _require_memory(plan: Plan) -> None:
-    paths = [contender.path for contender in plan.contenders for _ in contender.variants]
-    servers = max(map(paths.count, paths))
+    paths = [each.path for each in plan.contenders if not each.only for _ in each.variants]
+    servers = max(map(paths.count, paths), default=0)
     needed = servers * (plan.working_set * 9 // 8 + 96 * MIB)
     if needed > (available := machine.available_memory()):
         raise BenchError(
@@ -139,18 +139,22 @@ def _test_harness(plan: Plan) -> None:
             raise BenchError("the harness failed its own tests")
 
 
-def _run(plan: Plan, smoke: bool, as_json: bool) -> str:
+def _run(plan: Plan, smoke: bool, as_json: bool, picture: pathlib.Path | None) -> str:
     _require_memory(plan)
     before = machine.describe(plan.cores)
     if smoke:
         _test_harness(plan)
     run = report.Run(plan, before, tuning_variables(_TUNING_PREFIXES), race(plan))
+    if picture and (drawing := chart.to_svg(run.results)):
+        picture.write_text(drawing)
+    elif picture:
+        progress(f"{picture} is not drawn, since no cell had Farspan and all its peers over TCP")
     if as_json:
         return report.to_json(run)
     if not smoke:
         return report.to_markdown(run)
     versions = {result.contender: result.version for result in run.results}
-    return "\n".join(f"{name} ({versions[name]}) moved the right bytes" for name in versions)
+    return "\n".join(f"{name} ({versions[name]}) ran" for name in versions)
 
 
 def leave(number: int, _frame: object) -> NoReturn:
@@ -167,7 +171,7 @@ def main() -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, leave)
     try:
-        print(_run(plan, options.smoke, options.json))
+        print(_run(plan, options.smoke, options.json, options.chart))
     except BenchError as error:
         print(f"bench/run: {error}", file=sys.stderr)
         return 1

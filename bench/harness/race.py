@@ -69,7 +69,8 @@ def race(plan: Plan) -> list[Result]:
             rigs = [_start(contender, plan, stack) for contender in contenders]
             for cell in (cell for cell in plan.cells if cell.path == path):
                 progress(cell.name)
-                choices = [_settings(*pair, cell) for pair in zip(contenders, rigs, strict=True)]
+                pairs = zip(contenders, rigs, strict=True)
+                choices = [_settings(who, own, cell) for who, own in pairs if who.runs_in(cell)]
                 results += _race_cell(cell, choices, plan)
     return results
 

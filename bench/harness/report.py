@@ -126,7 +126,7 @@ def _by_cell(
             [
                 cell.name,
                 *([_shape(cell), cell.unit] if units else []),
-                *(texts[cell, name] for name in names),
+                *(texts.get((cell, name), "") for name in names),
             ]
             for cell in dict.fromkeys(cell for cell, _ in texts)
         ]

@@ -45,14 +45,16 @@ class Target:
     factor: float
 
 
-_TCP_PEERS = ("libfabric", "ucx", "redis")
+TCP_PEERS = ("libfabric", "ucx", "nixl", "redis")
 
 TARGETS = (
     Target("tcp-read-4k", ("libfabric", "ucx"), 3.5),
     Target("tcp-read-4k", ("redis",), 2.0),
-    *(Target(f"tcp-{op}-latency", _TCP_PEERS, 1.0) for op in ("read", "write")),
-    *(Target(f"tcp-read-{shape}", _TCP_PEERS, 1.1) for shape in ("1m", "16m")),
-    *(Target(f"tcp-write-{shape}", _TCP_PEERS, 0.75) for shape in ("4k", "64k", "1m", "16m")),
+    *(Target(f"tcp-{op}-latency", TCP_PEERS, 1.0) for op in ("read", "write")),
+    *(Target(f"tcp-read-{shape}", TCP_PEERS, 1.1) for shape in ("1m", "16m")),
+    *(Target(f"tcp-write-{shape}", TCP_PEERS, 0.75) for shape in ("4k", "64k", "1m", "16m")),
+    *(Target(f"tcp-read-{shape}", ("iperf3",), 1.0) for shape in ("1m", "16m")),
+    *(Target(f"tcp-write-{shape}", ("libfabric",), 1.0) for shape in ("1m", "16m")),
     *(
         Target(f"shm-read-{shape}", ("memcpy",), 0.95)
         for shape in ("4k", "4k-gather", "64k", "1m", "16m")

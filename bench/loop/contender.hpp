@@ -44,6 +44,9 @@ class Contender {
   /// Gets ready for blocks of `size` bytes. Returns whether that discarded the stored data.
   virtual bool lay_out(std::size_t /*size*/) { return false; }
 
+  /// All buffers lie in this memory from now on.
+  virtual void adopt(std::span<std::byte> /*buffers*/) {}
+
   /// Announces the shape of the operations that follow. None is in flight.
   virtual void begin(const Cell& cell) = 0;
 

@@ -70,7 +70,10 @@ void Loop::lap(const Cell& cell) {
 void Loop::prepare(const Cell& cell) {
   validate(cell, working_set_);
   const std::size_t needed = std::max<std::size_t>(buffers(cell).size(), 1_MiB);
-  if (buffers_.size() < needed) buffers_ = huge_private(needed);
+  if (buffers_.size() < needed) {
+    buffers_ = huge_private(needed);
+    contender_.adopt({buffers_.data(), buffers_.size()});
+  }
   if (contender_.lay_out(cell.size)) stored_ = false;
   if (stored_ && (pristine_ || cell.op == Op::write)) return;
 

@@ -1,8 +1,9 @@
 import json
 import pathlib
 import unittest
+from xml.etree import ElementTree
 
-from harness import report
+from harness import chart, report
 from harness.cells import CELLS, GIB
 from harness.contenders import CONTENDERS
 from harness.machine import Machine
@@ -47,14 +48,16 @@ class Targets(unittest.TestCase):
         )
 
     def test_lower_latency_is_faster(self):
-        peers = {"libfabric": 12, "ucx": 10, "redis": 30}
+        peers = {"libfabric": 12, "ucx": 10, "nixl": 11, "redis": 30}
         self.assertEqual(verdicts("tcp-read-latency", 8, **peers), [("ucx", 1.25, "met")])
         self.assertEqual(verdicts("tcp-write-latency", 20, **peers), [("ucx", 0.5, "missed")])
 
     def test_large_reads_must_beat_the_best_peer_and_writes_need_not(self):
-        peers = {"libfabric": 3, "ucx": 2, "redis": 4}
+        peers = {"libfabric": 3, "ucx": 2, "nixl": 1, "redis": 4}
         self.assertEqual(verdicts("tcp-read-1m", 4, **peers), [("redis", 1, "missed")])
-        self.assertEqual(verdicts("tcp-write-1m", 3, **peers), [("redis", 0.75, "met")])
+        self.assertEqual(
+            verdicts("tcp-write-1m", 3, **peers), [("redis", 0.75, "met"), ("libfabric", 1, "met")]
+        )
 
     def test_no_target_is_met_while_one_of_its_peers_is_absent(self):
         self.assertEqual(verdicts("tcp-read-1m", 8, ucx=4), [("ucx", 2, "open")])
@@ -63,7 +66,7 @@ class Targets(unittest.TestCase):
         self.assertEqual(judge([Result(CELL["tcp-read-1m"], "ucx", [4])]), [])
 
     def test_a_full_run_decides_every_target(self):
-        full = [Result(c, who.name, [1]) for c in CELLS for who in CONTENDERS if who.path == c.path]
+        full = [Result(c, who.name, [1]) for c in CELLS for who in CONTENDERS if who.runs_in(c)]
         self.assertEqual([v.target for v in judge(full) if not v.absent], list(TARGETS))
 
 
@@ -83,6 +86,15 @@ class Reports(unittest.TestCase):
         (target,) = json.loads(report.to_json(self.near_miss))["targets"]
         self.assertAlmostEqual(target["ratio"], 0.9499)
         self.assertEqual(target["outcome"], "missed")
+
+    def test_the_chart_shows_the_ratios_of_the_cells_in_which_all_ran(self):
+        whole = results("tcp-read-latency", 10, libfabric=9, ucx=20, nixl=25, redis=30)
+        partial = results("tcp-read-1m", 7, ucx=1)
+        texts = [each.text for each in ElementTree.fromstring(chart.to_svg(whole + partial))]
+        self.assertEqual(
+            [text for text in texts if text][-3:], ["Read 4 KiB, latency", "2.50", "0.90"]
+        )
+        self.assertIsNone(chart.to_svg(partial))
 
 
 class Selection(unittest.TestCase):

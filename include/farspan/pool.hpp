@@ -117,6 +117,9 @@ class FARSPAN_API Pool {
 
   [[nodiscard]] PoolStatus status(Deadline deadline = {}) const;
 
+  /// The node at HOST[:PORT], by any name or number of its address.
+  [[nodiscard]] NodeInfo node(std::string_view address, Deadline deadline = {}) const;
+
   // Only the administrator may make the next six calls. For others they throw ErrorCode::denied.
 
   /// Returns its first token, which is kept nowhere else.

@@ -65,11 +65,32 @@ PoolStatus ask_status(client::Pool& pool, Type type, Deadline deadline) {
 }
 
 /// How a node is named in the catalog.
-std::string address_of(std::string_view node) {
-  if (node == "embedded") return std::string(node);
-  const auto nodes = transport::parse_url(trim(node));
-  if (nodes.size() != 1) fail(ErrorCode::invalid_argument, "give one node, as HOST:PORT");
-  return nodes.front().text();
+/// A node is listed by its number unless it advertises a name, and people know it by its name.
+const NodeInfo* find_node(const std::vector<NodeInfo>& nodes, std::string_view given,
+                          Duration limit) {
+  const auto at = [&](std::string_view address) -> const NodeInfo* {
+    const auto found = std::ranges::find(nodes, address, &NodeInfo::address);
+    return found != nodes.end() ? &*found : nullptr;
+  };
+  if (const NodeInfo* node = at(given)) return node;
+  const auto named = transport::parse_url(trim(given));
+  if (named.size() != 1) fail(ErrorCode::invalid_argument, "give one node, as HOST:PORT");
+  if (const NodeInfo* node = at(named.front().text())) return node;
+  for (const transport::SocketAddress& address : transport::resolve(named.front(), limit)) {
+    if (const NodeInfo* node = at(address.numeric().text())) return node;
+  }
+  return nullptr;
+}
+
+NodeInfo node_at(client::Pool& pool, std::string_view given, Deadline deadline) {
+  constexpr std::size_t kMostNamed = 8;
+  const std::vector<NodeInfo> nodes = ask_status(pool, Type::status, deadline).nodes;
+  if (const NodeInfo* node = find_node(nodes, given, *pool.settings().timeout)) return *node;
+  std::string known;
+  for (std::size_t i = 0; i < std::min(nodes.size(), kMostNamed); ++i)
+    known += (i == 0 ? "" : ", ") + nodes[i].address;
+  fail(ErrorCode::not_found, "the pool has no such node; it has {}{}", known,
+       nodes.size() > kMostNamed ? fmt::format(" and {} more", nodes.size() - kMostNamed) : "");
 }
 
 void drain_node(client::Pool& pool, const std::string& address, const DrainOptions& options) {
@@ -209,17 +230,24 @@ PoolStatus Pool::status(Deadline deadline) const {
   return ask_status(usable(state_), Type::status, deadline);
 }
 
+NodeInfo Pool::node(std::string_view address, Deadline deadline) const {
+  client::Pool& pool = usable(state_);
+  return with_context([&] { return "cannot find node " + printable(address); },
+                      [&] { return node_at(pool, address, deadline); });
+}
+
 void Pool::drain(std::string_view node, const DrainOptions& options) {
   client::Pool& pool = usable(state_);
   with_context([&] { return "cannot drain node " + printable(node); },
-               [&] { drain_node(pool, address_of(node), options); });
+               [&] { drain_node(pool, node_at(pool, node, options.deadline).address, options); });
 }
 
 void Pool::undrain(std::string_view node, Deadline deadline) {
   client::Pool& pool = usable(state_);
   with_context([&] { return "cannot end the drain of node " + printable(node); },
                [&] {
-                 pool.session().call(Type::undrain, protocol::DrainRequest{address_of(node)},
+                 pool.session().call(Type::undrain,
+                                     protocol::DrainRequest{node_at(pool, node, deadline).address},
                                      deadline);
                });
 }

@@ -89,23 +89,25 @@ struct BenchPaths : Client {
   int run() {
     if (duration <= 0s) fail(ErrorCode::invalid_argument, "--seconds must be more than 0");
     bench_io::check({.working_set = working_set});
-    const std::vector<NodeInfo> all = connect().status().nodes;
+    const Pool pool = connect();
+    const bool has_one_node = pool.status().nodes.size() == 1;
+    const std::vector<NodeInfo> nodes = chosen_in(pool);
     for (const Device device : devices) device::backend(device);
     const bool must_be_direct = settings.gpudirect == "on";
     if (must_be_direct && devices.empty()) device::backend("cuda:0");  // It says why there is none.
     if (devices.empty()) devices = bench_io::all_devices();
     std::vector<PathResult> results;
-    for (const NodeInfo& node : chosen_among(all)) {
+    for (const NodeInfo& node : nodes) {
       const std::uint64_t free = node.memory_bytes - std::min(node.memory_bytes, node.used_bytes);
       const std::uint64_t size =
           working_set.value_or(std::clamp(free / 2 / 1_MiB * 1_MiB, 1_MiB, 256_MiB));
       for (const Device device : devices) {
         const Progress progress(
             fmt::format("measuring {} and {}:", device.name(), printable(node.address)));
-        results.push_back(node.up ? bench_io::measure_path(connect(),
-                                                           all.size() == 1 ? "" : node.address,
-                                                           device, duration, size)
-                                  : PathResult{.device = device, .error = "the node is down"});
+        results.push_back(node.up
+                              ? bench_io::measure_path(connect(), has_one_node ? "" : node.address,
+                                                       device, duration, size)
+                              : PathResult{.device = device, .error = "the node is down"});
         results.back().node = node.address;
       }
     }
@@ -119,18 +121,11 @@ struct BenchPaths : Client {
     return std::any_of(results.begin(), results.end(), has_problem) ? kFailed : kFine;
   }
 
-  [[nodiscard]] std::vector<NodeInfo> chosen_among(const std::vector<NodeInfo>& all) const {
-    if (addresses.empty()) return all;
+  [[nodiscard]] std::vector<NodeInfo> chosen_in(const Pool& pool) const {
+    if (addresses.empty()) return pool.status().nodes;
     std::vector<NodeInfo> chosen;
-    for (const std::string& address : addresses) {
-      const auto node = std::find_if(all.begin(), all.end(),
-                                     [&](const NodeInfo& each) { return each.address == address; });
-      if (node == all.end()) {
-        fail(ErrorCode::invalid_argument, "the pool has no node {}; `farspan status` lists them",
-             quote(address));
-      }
-      chosen.push_back(*node);
-    }
+    chosen.reserve(addresses.size());
+    for (const std::string& address : addresses) chosen.push_back(pool.node(address));
     return chosen;
   }
 };

@@ -79,7 +79,7 @@ class Lane {
   std::unique_ptr<transport::rdma::Hub> hub_;
   topology::Seat seat_;
   Buffers buffers_;
-  transport::Dock dock_;
+  transport::Dock dock_{loop_};
   std::list<Port> ports_;
   Step::List spare_steps_;
   std::vector<std::shared_ptr<void>> retired_;

@@ -9,15 +9,10 @@ namespace farspan::control {
 namespace {
 
 std::uint64_t node_at(const Roster& roster, const std::string& address) {
-  constexpr std::size_t kMostNamed = 8;
-  std::string known;
-  std::size_t count = 0;
   for (const Member& member : roster.members()) {
     if (member.record.node.address == address) return member.record.node.id;
-    if (++count <= kMostNamed) known += (known.empty() ? "" : ", ") + member.record.node.address;
   }
-  fail(ErrorCode::not_found, "the pool has no such node; it has {}{}", known,
-       count > kMostNamed ? fmt::format(" and {} more", count - kMostNamed) : "");
+  fail(ErrorCode::not_found, "the pool has no such node");
 }
 
 [[noreturn]] void refuse(const DrainOutlook& outlook, const Roster& roster) {

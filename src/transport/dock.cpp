@@ -12,6 +12,7 @@ constexpr std::size_t kLeastDockedBytes = 64_KiB;
 constexpr std::size_t kQuayBytes = Dock::kBerths * Dock::kBerthBytes;
 /// Making a quay takes about as long as it saves on this much.
 constexpr std::size_t kBytesBeforeQuay = 32_MiB;
+constexpr Duration kIdleTime = 25ms;
 /// Of so many loads, one tries the way that has been slower.
 constexpr unsigned kLoadsPerTrial = 32;
 
@@ -23,6 +24,7 @@ Dock::Berth Dock::load(std::size_t size, const Fill& fill) {
   if (!quay_ && (bytes_without_quay_ += size) >= kBytesBeforeQuay) {
     bytes_without_quay_ = 0;
     quay_ = make_quay();
+    closer_.fire_by(Clock::now() + kIdleTime);
   }
   if (!quay_ || quay_->free.empty()) return {};
   Berth berth;
@@ -31,6 +33,12 @@ Dock::Berth Dock::load(std::size_t size, const Fill& fill) {
   quay_->free.pop_back();
   fill_the_quicker_way(quay_->memory.data() + berth.offset_, size, fill);
   return berth;
+}
+
+void Dock::close_if_idle() {
+  const bool has_loaded = std::exchange(loads_at_last_look_, loads_) != loads_;
+  if (quay_ && !has_loaded && quay_->free.size() == kBerths) quay_.reset();
+  if (quay_) closer_.fire_by(Clock::now() + kIdleTime);
 }
 
 /// Stores into the cache are the quicker, unless the berth's last reader has another cache: then

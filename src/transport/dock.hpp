@@ -8,6 +8,7 @@
 #include "base/pages.hpp"
 #include "codec/block.hpp"
 #include "farspan/units.hpp"
+#include "transport/loop.hpp"
 
 namespace farspan::transport {
 
@@ -16,7 +17,7 @@ namespace farspan::transport {
 /// One copy into it costs less than `send`, for which the kernel allocates pages, clears them and
 /// copies too. The kernel goes on reading a berth after `sendfile` has returned, so it is used
 /// again only once the node has answered. The caller's own buffer is never left with the kernel.
-/// One thread at a time.
+/// It has memory only while much is being sent. All calls are made on the loop.
 class Dock {
   struct Quay;
 
@@ -50,6 +51,8 @@ class Dock {
     std::size_t offset_ = 0;
   };
 
+  explicit Dock(Loop& loop) : closer_(loop, [this] { close_if_idle(); }) {}
+
   using Fill = std::function<void(std::byte* room, codec::Cache cache)>;
 
   /// Has `fill` put `size` bytes at most in a berth. Gives none, and does not call it, if that is
@@ -70,10 +73,13 @@ class Dock {
 
   static std::shared_ptr<Quay> make_quay();
   void fill_the_quicker_way(std::byte* room, std::size_t size, const Fill& fill);
+  void close_if_idle();
 
+  Loop::Timer closer_;
   std::shared_ptr<Quay> quay_;
   std::size_t bytes_without_quay_ = 0;
   unsigned loads_ = 0;
+  unsigned loads_at_last_look_ = 0;
   /// Nanoseconds a byte lately, by codec::Cache.
   std::array<double, 2> costs_{};
 };

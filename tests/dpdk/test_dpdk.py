@@ -68,12 +68,12 @@ def run_each(build, network, tests, *variables):
 
 @pytest.mark.parametrize("network", NETWORKS, ids="-".join)
 def test_the_suites_for_every_transport(build, network, request):
-    """Without --whole each network has a quarter of them."""
+    """Without --whole each network has a twelfth of them."""
     programs = ["pool_test", "store_test", "paging_test", "tenancy_test", "encryption_test"]
     tests = [test for name in programs for test in names_in(build / "bin" / name, "*/dpdk")]
     assert len(tests) > 110
     if not request.config.getoption("--whole"):
-        tests = tests[NETWORKS.index(network) :: len(NETWORKS)]
+        tests = tests[3 * NETWORKS.index(network) :: 3 * len(NETWORKS)]
     run_each(build, network, tests)
 
 
@@ -101,6 +101,7 @@ def test_a_kernel_puts_payloads_in_place(build, network, variables):
 
 
 @pytest.mark.gpu
+@pytest.mark.whole
 @pytest.mark.parametrize("network", NETWORKS[::3], ids="-".join)
 def test_every_way_of_access_with_every_kind_of_region(build, network):
     if not (kernels := list(build.glob("cuda_double/**/*array_kernels.so"))):

@@ -77,9 +77,9 @@ TEST_P(Encrypted, ValuesAreSpilledAndHandedOverWithoutTheKey) {
   EXPECT_EQ(count(get_all(store, all, 100_KiB), Status::hit), all.size());
 
   add_holder();
-  ASSERT_TRUE(eventually([&] { return node_info(pool, cluster->address(1)).store_keys != 0; }));
+  ASSERT_TRUE(eventually([&] { return pool.node(cluster->address(1)).store_keys != 0; }));
   pool.drain(cluster->address(1));
-  EXPECT_EQ(node_info(pool, cluster->address(1)).store_keys, 0U);
+  EXPECT_EQ(pool.node(cluster->address(1)).store_keys, 0U);
   Store later = connect().store("kv", {.key = secret});
   EXPECT_EQ(count(get_all(later, all, 100_KiB), Status::hit), all.size());
 }

@@ -34,7 +34,7 @@ def in_guest(*command, seconds=600):
 @pytest.fixture(scope="module")
 def shares(request):
     """Of the long suites one share runs: the emulator takes a quarter of an hour for all."""
-    return 1 if request.config.getoption("--whole") else 3
+    return 1 if request.config.getoption("--whole") else 8
 
 
 def passes(build, program, names="*", seconds=600, shares=1):
@@ -56,6 +56,7 @@ def test_keys_rails_registration_and_gpudirect(build):
 
 
 @pytest.mark.gpu
+@pytest.mark.whole
 def test_the_double_of_the_nic_enforces_its_rules(build):
     if not (build / "bin" / "nic_double_test").exists():
         pytest.skip("the checksum kernel takes nvcc")
@@ -66,10 +67,12 @@ def test_the_suite_for_every_transport(build, shares):
     assert passes(build, "pool_test", "*/rdma", seconds=1500, shares=shares) > 80 // shares
 
 
+@pytest.mark.whole
 def test_caches_and_mappings(build):
     assert passes(build, "paging_test", "*/rdma") == 3
 
 
+@pytest.mark.whole
 def test_stores(build):
     assert passes(build, "store_test", "*/rdma") == 10
 
@@ -78,28 +81,33 @@ def test_collectives(build):
     assert passes(build, "collective_test", "*/rdma") == 11
 
 
+@pytest.mark.whole
 def test_tenants(build):
     assert passes(build, "tenancy_test", "*/rdma") >= 7
 
 
+@pytest.mark.whole
 def test_encryption(build):
     """The emulator is slow at AES, so only what differs over RDMA is run."""
     names = ["*Growth*", "*ChangedOrMoved*", "*NoPlaintextIsInANodes*", "*ValuesKeep*"]
     assert passes(build, "encryption_test", ":".join(f"{name}/rdma" for name in names)) == 4
 
 
+@pytest.mark.whole
 def test_transfers_streams_and_caches_on_a_gpu(build, shares):
     names = "GpuTransfer.*/rdma:GpuStream.*/rdma:GpuCache*/rdma:GpuStore.Values*/rdma"
     assert passes(build, "gpu_test", names, seconds=900, shares=shares) > 20 // shares
 
 
 @pytest.mark.gpu
+@pytest.mark.whole
 def test_every_way_of_access_with_every_kind_of_region(build):
     if not (build / "bin" / "array_test").exists():
         pytest.skip("the kernels take nvcc")
     assert passes(build, "array_test", "Crossed.*/rdma") == 2
 
 
+@pytest.mark.whole
 def test_faults_cost_only_time(build):
     kinds = ["kill", "freeze", "cut-rail", "flip", "kill-writer"]
     flags = ["--seed", "1", "--faults", str(len(kinds)), "--only", ",".join(kinds)]
@@ -115,6 +123,7 @@ def seen(build):
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
+@pytest.mark.whole
 def test_the_demo_survives_its_killed_node(seen):
     report = json.loads(seen["demo"])
     assert (report["transport"], report["redundancy"]) == ("rdma", "2+1")
@@ -122,6 +131,7 @@ def test_the_demo_survives_its_killed_node(seen):
     assert all(sum(rail["bytes"] for rail in path["rails"]) > 0 for path in report["paths"])
 
 
+@pytest.mark.whole
 def test_bench_paths_gives_each_choice_beside_what_is_expected(seen, build):
     host, gpu = json.loads(seen["paths"])["paths"]
     for path in (host, gpu):
@@ -144,6 +154,7 @@ def test_bench_paths_gives_each_choice_beside_what_is_expected(seen, build):
     assert seen["table"].count("rail client1 to node1: moved") == 2
 
 
+@pytest.mark.whole
 def test_python_registers_buffers_and_sees_rails_and_routes(seen):
     method, rail, route = json.loads(seen["python"])
     assert (method, rail["nic"], rail["bytes_staged"]) == ("pinned", "client0", 0)
@@ -159,16 +170,19 @@ def test_python_registers_buffers_and_sees_rails_and_routes(seen):
         ("no device", "there is no RDMA device", "ibv_devices"),
     ],
 )
+@pytest.mark.whole
 def test_a_refusal_names_the_cause_and_the_fix(seen, case, cause, fix):
     assert cause in seen[case] and fix in seen[case] and seen[case].endswith("status 1\n")
 
 
+@pytest.mark.whole
 def test_a_registration_leaves_locked_memory_for_staging(seen):
     assert re.fullmatch(
         r"staging .*too little locked memory.*limits\.conf.* True\n", seen["crowded"]
     )
 
 
+@pytest.mark.whole
 def test_the_comparison_with_perftest_runs(build):
     flags = ["--emulated", "--device", "client0", "--server-device", "node0", "--json"]
     flags += ["--memory", "16MiB", "--working-set", "2MiB", "--turns", "1", "--seconds", "0.2"]

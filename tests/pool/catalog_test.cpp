@@ -66,7 +66,7 @@ TEST(State, ANodeStaysOutOfAnotherPoolsCatalogAndKeepsItsData) {
   cluster.restart(0);
   Pool pool = connect(cluster.url());
   EXPECT_TRUE(same(read_all(pool.open("r")), data));
-  EXPECT_TRUE(eventually([&] { return node_info(pool, cluster.address(1)).up; }));
+  EXPECT_TRUE(eventually([&] { return pool.node(cluster.address(1)).up; }));
 }
 
 TEST(State, AClientDoesNotTakeAnotherPoolForItsOwn) {

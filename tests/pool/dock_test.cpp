@@ -32,7 +32,9 @@ Dock::Berth load_until_docked(Dock& dock, const Bytes& payload) {
 TEST(Dock, ABerthIsUsedAgainOnlyAfterItsPayloadHasArrived) {
   const Bytes first = random_bytes(Dock::kBerthBytes, 1);
   const Bytes other = random_bytes(Dock::kBerthBytes, 2);
-  Dock dock;
+  transport::Loop loop("test", {});
+  loop.stop();
+  Dock dock(loop);
   const Dock::Berth kept = load_until_docked(dock, first);
   ASSERT_TRUE(kept);
   std::vector<Dock::Berth> rest;
@@ -54,25 +56,39 @@ TEST(Dock, ABerthIsUsedAgainOnlyAfterItsPayloadHasArrived) {
 
 class Docked : public EveryTransport {
  protected:
-  /// On one lane, which has sent enough to have a dock.
-  Pool connect_with_dock() {
+  Pool connect_on_one_lane() {
     start(2);
-    Pool pool = connect({.threads = 1});
-    Region region = pool.create_scratch(8_MiB);
-    for (int i = 0; i < 5; ++i) region.write(0, Bytes(region.size())).wait();
-    EXPECT_EQ(slab_memory(getpid(), kDockMemfd), Dock::kBerths * Dock::kBerthBytes);
-    return pool;
+    return connect({.threads = 1});
   }
+
+  static bool has_dock() { return slab_memory(getpid(), kDockMemfd) != 0; }
+
+  /// Writes until the lane has a dock, which a write that follows at once uses.
+  void open_dock(Pool& pool) {
+    if (!spare) spare = pool.create_scratch(8_MiB, {.label = cluster->address(0)});
+    const Bytes zeros(spare->size());
+    EXPECT_TRUE(eventually([&] {
+      const Transfer first = spare->write(0, zeros);
+      const Transfer second = spare->write(0, zeros);
+      first.wait();
+      const bool is_open = has_dock();
+      second.wait();
+      return is_open;
+    }));
+  }
+
+  std::optional<Region> spare;
 };
 
 TEST_P(Docked, EveryWaitEnds_ACancelledWriteSendsNothingThatItsBufferHoldsLater) {
-  Pool pool = connect_with_dock();
+  Pool pool = connect_on_one_lane();
   Region stuck = pool.create("stuck", 8_MiB, {.label = cluster->address(1)});
   Region other = pool.create("other", 8_MiB, {.label = cluster->address(0)});
   const Bytes data = random_bytes(stuck.size(), 1);
   Bytes buffer = data;
   read_all(stuck);
   cluster->node(1).freeze();
+  open_dock(pool);
   EXPECT_ERROR(timed_out, "deadline", stuck.write(0, buffer, {.deadline = 300ms}).wait());
   buffer = random_bytes(buffer.size(), 2);
   other.write(0, buffer).wait();
@@ -88,27 +104,36 @@ TEST_P(Docked, EveryWaitEnds_ACancelledWriteSendsNothingThatItsBufferHoldsLater)
 }
 
 TEST_P(Docked, CopiesCodesCiphertextAndValuesArriveWhole) {
-  Pool pool = connect_with_dock();
+  Pool pool = connect_on_one_lane();
   cluster->add_node(64_MiB);
   const Bytes data = random_bytes(20_MiB + 5, 1);
   for (const CreateOptions& options : std::initializer_list<CreateOptions>{
            {.redundancy = "2x"}, {.redundancy = "2+1"}, {.key = EncryptionKey(Bytes(32))}}) {
     Region region = pool.create_scratch(data.size() + 3, options);
+    open_dock(pool);
     region.write(3, data).wait();
     EXPECT_TRUE(same(read_range(region, 3, data.size()), data));
   }
   Store store = pool.store("kv");
   Bytes value(data.size());
+  open_dock(pool);
   store.put("k", data);
   EXPECT_TRUE(store.get("k", value) && same(value, data));
 }
 
+TEST_P(Docked, ItsMemoryGoesWhenNothingIsSent) {
+  Pool pool = connect_on_one_lane();
+  open_dock(pool);
+  EXPECT_TRUE(eventually([] { return !has_dock(); }));
+}
+
 TEST_P(Docked, ANodeThatDiesAmidAWriteRaisesNoSignal) {
-  Pool pool = connect_with_dock();
+  Pool pool = connect_on_one_lane();
   Region region = pool.create("r", 32_MiB, {.label = cluster->address(1)});
   const Bytes data = random_bytes(region.size(), 1);
   region.write(0, data).wait();
   EXPECT_TRUE(same(read_all(region), data));
+  open_dock(pool);
   const std::jthread killer([&] {
     std::this_thread::sleep_for(50ms);
     cluster->node(1).kill();

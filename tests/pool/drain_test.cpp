@@ -24,7 +24,7 @@ TEST_P(EveryTransport, ADrainMovesEverySlabUnderLoad) {
 
   pool.drain(cluster->address(1));
   EXPECT_EQ(slab_memory(cluster->node(1).pid()), 0);
-  EXPECT_TRUE(node_info(pool, cluster->address(1)).draining);
+  EXPECT_TRUE(pool.node(cluster->address(1)).draining);
   cluster->node(1).kill();
   for (const Region& region : regions) {
     const Bytes data = loads.front().finish();
@@ -42,18 +42,30 @@ TEST(Drain, WithNowhereToGoIsRefusedAndMovesNothing) {
   Pool pool = connect(cluster.url());
   pool.create("small", 2_MiB);
   pool.create("copies", 1_MiB, {"2x"});
-  const NodeInfo before = node_info(pool, cluster.address(1));
+  const NodeInfo before = pool.node(cluster.address(1));
   EXPECT_ERROR(no_space, "of region \"copies\"", pool.drain(cluster.address(1)));
   pool.remove("copies");
   pool.create("large", 20_MiB);
   EXPECT_ERROR(no_space, "nowhere to go", pool.drain(cluster.url(1)));
   pool.remove("large");
   std::this_thread::sleep_for(500ms);
-  const NodeInfo after = node_info(pool, cluster.address(1));
+  const NodeInfo after = pool.node(cluster.address(1));
   EXPECT_FALSE(after.draining);
   EXPECT_EQ(after.slabs, before.slabs - 1);
   EXPECT_ERROR(not_found, cluster.address(0), pool.drain("127.0.0.1:1"));
   EXPECT_ERROR(invalid_argument, "one node", pool.drain("a:1,b:2"));
+}
+
+TEST(Drain, TakesANodeByItsHostsName) {
+  Cluster cluster(2);
+  Pool pool = connect(cluster.url());
+  const std::string name = "localhost" + cluster.address(1).substr(cluster.address(1).find(':'));
+  pool.drain(name);
+  EXPECT_EQ(pool.node(name).address, cluster.address(1));
+  EXPECT_TRUE(pool.node(name).draining);
+  pool.undrain(name);
+  EXPECT_FALSE(pool.node(cluster.url(1)).draining);
+  EXPECT_ERROR(not_found, cluster.address(1), static_cast<void>(pool.node("localhost:1")));
 }
 
 TEST(Drain, KeepsNewSlabsAwayUntilItIsUndone) {
@@ -73,7 +85,7 @@ TEST(Drain, OutlastsASilenceInWhichTheNodeIsForgotten) {
   ASSERT_TRUE(eventually([&] { return pool.status().nodes.size() == 1; }));
   cluster.node(1).resume();
   ASSERT_TRUE(eventually([&] { return pool.status().nodes.size() == 2; }));
-  EXPECT_TRUE(node_info(pool, cluster.address(1)).draining);
+  EXPECT_TRUE(pool.node(cluster.address(1)).draining);
 }
 
 TEST(Stopping, TwoNodesAtOnceHandNothingToEachOther) {
@@ -128,7 +140,7 @@ TEST(Drain, ForgetsADeadNodeUnlessARegionNeedsIt) {
   pool.create("copies", 6_MiB, {"2x"}).close();
   pool.create("single", 6_MiB).close();
   cluster.node(2).kill();
-  ASSERT_TRUE(eventually([&] { return !node_info(pool, cluster.address(2)).up; }));
+  ASSERT_TRUE(eventually([&] { return !pool.node(cluster.address(2)).up; }));
   EXPECT_ERROR(unavailable, "region \"single\" cannot be rebuilt", pool.drain(cluster.address(2)));
   pool.remove("single");
   pool.drain(cluster.address(2));
@@ -173,9 +185,9 @@ TEST(Shedding, MovesTheColdestSlabsWhileTheMachineIsShortOfMemory) {
   ASSERT_TRUE(
       eventually([&] { return has_moved(0) || has_moved(1) || has_moved(2) || has_moved(3); }));
   EXPECT_TRUE(has_moved(2));
-  EXPECT_TRUE(node_info(pool, address).under_pressure);
+  EXPECT_TRUE(pool.node(address).under_pressure);
   machine.set_available(1_GiB);
-  EXPECT_TRUE(eventually([&] { return !node_info(pool, address).under_pressure; }));
+  EXPECT_TRUE(eventually([&] { return !pool.node(address).under_pressure; }));
   for (const Region& region : regions) EXPECT_TRUE(same(read_all(region), data));
 }
 
@@ -186,9 +198,9 @@ TEST(Balance, ANewNodeTakesOverSlabsOnlyAsItRampsUp) {
   pool.create("r", data.size()).write(0, data).wait();
   const std::size_t slow = cluster.add_node(32_MiB, "127.0.0.1:0", {"--ramp", "1h"});
   const std::size_t ready = cluster.add_node(32_MiB, "127.0.0.1:0", {"--ramp", "1s"});
-  EXPECT_TRUE(eventually([&] { return node_info(pool, cluster.address(0)).used_bytes < 24_MiB; }));
-  EXPECT_NE(node_info(pool, cluster.address(ready)).slabs, 0);
-  EXPECT_EQ(node_info(pool, cluster.address(slow)).slabs, 0);
+  EXPECT_TRUE(eventually([&] { return pool.node(cluster.address(0)).used_bytes < 24_MiB; }));
+  EXPECT_NE(pool.node(cluster.address(ready)).slabs, 0);
+  EXPECT_EQ(pool.node(cluster.address(slow)).slabs, 0);
   EXPECT_TRUE(same(read_all(pool.open("r")), data));
 }
 

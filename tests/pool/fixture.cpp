@@ -61,13 +61,6 @@ std::uint64_t used_bytes(const Pool& pool) {
   return used;
 }
 
-NodeInfo node_info(const Pool& pool, const std::string& address) {
-  for (const NodeInfo& node : pool.status().nodes) {
-    if (node.address == address) return node;
-  }
-  throw std::runtime_error("the pool has no node " + address);
-}
-
 Load::Load(Region& region) : model_(region.size()) {
   thread_ = std::thread([this, &region] {
     std::mt19937_64 random(1);

@@ -40,7 +40,6 @@ Bytes slice(const Bytes& bytes, std::uint64_t offset, std::uint64_t size);
 ::testing::AssertionResult same(const Bytes& actual, const Bytes& expected);
 
 std::uint64_t used_bytes(const Pool& pool);
-NodeInfo node_info(const Pool& pool, const std::string& address);
 
 /// Writes at random places of a region of zeros, and checks reads, until it is finished.
 class Load {

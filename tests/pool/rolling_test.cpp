@@ -235,7 +235,7 @@ TEST_F(Rolling, OnlyTheRestartedNodeIsUnreadyWhileARepairRuns) {
   pool.create("r", 60_MiB, {"2x"}).close();
   restart(1, {"--repair-rate", "1MiB"});
   EXPECT_THAT(readyz(1), HasSubstr("being rebuilt"));
-  ASSERT_TRUE(eventually([&] { return node_info(pool, cluster.address(1)).slabs != 0; }));
+  ASSERT_TRUE(eventually([&] { return pool.node(cluster.address(1)).slabs != 0; }));
   EXPECT_THAT(readyz(1), AllOf(StartsWith("HTTP/1.1 503"), HasSubstr("being rebuilt")));
   EXPECT_THAT(readyz(0), StartsWith("HTTP/1.1 200"));
   pool.remove("r");

@@ -161,7 +161,7 @@ TEST_P(EveryTransport, Spill_SlabsOnDiskAreCutDownAndDrained) {
   const std::size_t heir = cluster->add_node(1_MiB, "127.0.0.1:0", other.flags());
   pool.drain(cluster->address(0));
   EXPECT_TRUE(eventually([&] { return folder.files(node).empty(); }));
-  EXPECT_GE(node_info(pool, cluster->address(heir)).spilled_bytes, 4_MiB);
+  EXPECT_GE(pool.node(cluster->address(heir)).spilled_bytes, 4_MiB);
   EXPECT_TRUE(same(read_all(region), data));
   EXPECT_TRUE(same(read_all(in_ram), Bytes(3_MiB)));
 }

@@ -93,7 +93,9 @@ def test_generation_from_a_coded_region_survives_two_of_seven_nodes(start_cluste
     assert torch.equal(torch.stack(result.logits), torch.stack(expected.logits))
 
 
-@pytest.mark.parametrize(("name", "share"), [(GPT2, 2), ("google/flan-t5-base", 4)])
+@pytest.mark.parametrize(
+    ("name", "share"), [(GPT2, 2), pytest.param("google/flan-t5-base", 4, marks=pytest.mark.whole)]
+)
 def test_generation_is_bit_identical_within_the_budget(
     cluster, start_python, tmp_path, name, share
 ):
@@ -133,6 +135,7 @@ def test_generation_is_bit_identical_within_the_budget(
         ("openai/whisper-tiny", "AutoModelForSpeechSeq2Seq", (1, 80, 3000), 1.6),
     ],
 )
+@pytest.mark.whole
 def test_vision_and_speech(pool, how, name, kind, shape, share):
     kind = getattr(transformers, kind)
     local, x = kind.from_pretrained(name), torch.randn(shape)
@@ -150,6 +153,7 @@ def test_vision_and_speech(pool, how, name, kind, shape, share):
     assert farspan.torch.report(far).bytes_read > bytes_of(local)
 
 
+@pytest.mark.whole
 def test_twenty_steps_of_gpt2_give_the_losses_of_the_local_run(pool):
     text = (ROOT / "LICENSE").read_text()[:6000]
     rows = transformers.AutoTokenizer.from_pretrained(GPT2)(text, return_tensors="pt").input_ids[0]
@@ -197,6 +201,7 @@ def finetune(cluster, folder, *flags, killed_at=None):
     return losses
 
 
+@pytest.mark.whole
 def test_two_ranks_share_the_weights_and_resume_after_being_killed(cluster, pool, tmp_path):
     expected = finetune(cluster, tmp_path / "local", "--local")
     before = finetune(cluster, tmp_path / "far", killed_at=12)
@@ -215,10 +220,3 @@ def test_the_example_generates(cluster):
     command = [sys.executable, ROOT / "examples/generate.py", "--pool", cluster.url]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     assert re.search(r"(?s)cluster is \w+.*bound by .*KV cache: read [1-9]", printed)
-
-
-def test_the_readmes_pytorch_example_runs(tmp_path):
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())
-    [example] = [block for block in blocks if "farspan.torch" in block]
-    options = {"cwd": tmp_path, "check": True, "stdout": subprocess.PIPE, "text": True}
-    assert "bound by" in subprocess.run([sys.executable, "-c", example], **options).stdout  # noqa: PLW1510

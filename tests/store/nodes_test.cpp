@@ -139,7 +139,7 @@ TEST_P(StoresOnTcp, ADrainHandsValuesOverAndNoneIsMissedMeanwhile) {
     }
   });
   pool.drain(cluster->address(spilling));
-  EXPECT_EQ(node_info(pool, cluster->address(spilling)).store_keys, 0U);
+  EXPECT_EQ(pool.node(cluster->address(spilling)).store_keys, 0U);
   is_over = true;
   reader.join();
   for (const KeyResult& result : copied.pin(views(small), 1s).wait()) ASSERT_EQ(result.copies, 2U);

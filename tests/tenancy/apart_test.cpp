@@ -360,7 +360,7 @@ class EveryRequest : public TenantLines {
         type == Type::tenant ? encode(protocol::TenantRequest{.name = "ann", .weight = 7})
                              : encode(protocol::DrainRequest{.address = cluster->address(1)});
     const auto state = [&] {
-      return std::pair(node_info(admin(), cluster->address(1)).draining,
+      return std::pair(admin().node(cluster->address(1)).draining,
                        admin().status().tenants.at(0).weight);
     };
     const auto before = state();

@@ -59,14 +59,17 @@ class RunTests(InFolder):
 
 
 class Tidy(InFolder):
-    """A stand-in for clang-tidy objects to bad.cpp, and to twin.cpp beside any other file."""
+    """A stand-in for clang-tidy objects to bad.cpp, cannot compile twin.cpp beside another file,
+    and like the real one objects to an included source file unless it is told not to."""
 
     def tidy(self, *names):
         stand_in = self.folder / "clang-tidy-22"
         stand_in.write_text(
             "#!/bin/sh\necho run >>runs\n"
-            'case "$*" in *bad.cpp*) echo "finding in $3"; exit 1;;\n'
-            "  *include=*twin.cpp*) exit 1;; esac\n"
+            'case "$*" in *include=*twin.cpp*) echo "[clang-diagnostic-error]"; exit 1;;\n'
+            '  *bad.cpp*) echo "finding in bad.cpp"; exit 1;;\n'
+            "  *=-bugprone-suspicious-include*) ;;\n"
+            '  *--include=*) echo "suspicious include"; exit 1;; esac\n'
         )
         stand_in.chmod(0o755)
         files = [self.folder / name for name in names]
@@ -87,8 +90,10 @@ class Tidy(InFolder):
         self.assertEqual(self.tidy("a.cpp", "b.cpp", "c.cpp"), (0, "", 1))
 
     def test_a_finding_in_any_file_fails_and_is_shown_once(self):
-        found = f"finding in {self.folder.resolve()}/bad.cpp\n"
-        self.assertEqual(self.tidy("a.cpp", "bad.cpp", "c.cpp"), (1, found, 4))
+        self.assertEqual(self.tidy("a.cpp", "bad.cpp", "c.cpp"), (1, "finding in bad.cpp\n", 1))
+
+    def test_a_clash_hides_no_finding(self):
+        self.assertEqual(self.tidy("bad.cpp", "twin.cpp"), (1, "finding in bad.cpp\n", 3))
 
     def test_files_that_only_clash_pass(self):
         self.assertEqual(self.tidy("a.cpp", "twin.cpp"), (0, "", 3))

@@ -28,6 +28,7 @@ variant = mkdir -p build-$(1) && flock build-$(1) sh -c \
 BUILD_ASAN := $(call variant,asan,-DFARSPAN_WERROR=OFF,$(call suites,$(ASAN_SUITES)) fuzzers \
   farspan_cuda_double farspan_nvml_double)
 BUILD_TSAN := $(call variant,tsan,,$(call suites,$(TSAN_SUITES)))
+BUILD_NO_CUDA := $(call variant,no-cuda,,all)
 RUN_TESTS := scripts/run-tests $(if $(STRICT),--may-skip gpu)
 PYTEST := -m pytest --quiet $(if $(STRICT),--may-skip gpu) $(if $(WHOLE),--whole)
 TORCH := build/venv/torch/bin/python
@@ -99,8 +100,7 @@ test-fuzz: ##   libFuzzer on users' files, the wire, the catalog and spill files
 
 test-no-cuda: ##   a build with no CUDA toolkit and no DPDK
 	@scripts/install-packages build test
-	$(CONFIGURE) no-cuda
-	$(BUILD) build-no-cuda
+	$(BUILD_NO_CUDA)
 
 test-nbdkit: python everything ##   the block export, with fio
 	@scripts/install-packages nbdkit
@@ -143,7 +143,7 @@ test-bench: peers build/venv/torch/installed ##   a short run of the benchmarks,
 	bench/run --build build-peers --smoke --chart build-peers/ratios.svg
 	$(BUILD) build-peers --target bench-reliability bench-paging bench-sharing bench-lookup \
 	  bench-store-programs bench-collective bench-scale
-	bench/collective/run --build build-peers --smoke
+	bench/collective/compare --build build-peers --smoke
 	bench/store --smoke
 	bench/dpdk --farspan build-peers/bin/farspan --turns 1 --seconds 0.1
 	build-peers/bin/bench-reliability --smoke
@@ -194,7 +194,7 @@ bench-scale: everything ## Measure costs at ten times the size, and what would c
 
 bench-collective: everything build/venv/torch/installed ## Measure all-reduce against Open MPI and Gloo
 	$(BUILD) build --target bench-collective
-	bench/collective/run $(ARGS)
+	bench/collective/compare $(ARGS)
 
 bench-dpdk: everything ## Measure DPDK on memif against TCP (ARGS=...)
 	bench/dpdk $(ARGS)
@@ -254,6 +254,7 @@ variants:
 	@scripts/install-packages build test fuzz
 	$(BUILD_ASAN)
 	$(BUILD_TSAN)
+	$(BUILD_NO_CUDA)
 
 peers: build/nixl/ready
 	@scripts/install-packages build test bench

@@ -82,7 +82,7 @@ def _ucx(rig: Rig) -> None:
     rig.start_client([program, "client", str(rig.working_set), *server.split()], env)
 
 
-def _nixl(rig: Rig, **tuning: str) -> None:
+def _nixl(rig: Rig, tuning: Mapping[str, str] = {}) -> None:
     wheel = _ROOT / "build/nixl"
     if not (library := next(wheel.glob(".nixl*/libnixl_capi.so"), None)):
         raise BenchError(f"{wheel} lacks its wheel; `make bench` installs it")
@@ -143,7 +143,7 @@ CONTENDERS: Sequence[Contender] = (
     Contender(
         "nixl",
         "tcp",
-        {"default": _nixl, "large segments": partial(_nixl, **_UCX_TUNING)},
+        {"default": _nixl, "large segments": partial(_nixl, tuning=_UCX_TUNING)},
         grouped=("read", "write"),
     ),
     Contender(

@@ -10,6 +10,7 @@ KERNEL = re.compile(r"^__global__.*?^}\n", re.DOTALL | re.MULTILINE)
 LEADS = {
     "in.load": "auto array = region.array(); auto in = array.view<const float>();",
     'pool.create("vectors"': 'pool.remove("vectors");',
+    '"kv", {.fingerprint': "for (auto& old : pool.status().stores) pool.remove_store(old.name);",
 }
 
 

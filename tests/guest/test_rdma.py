@@ -51,8 +51,9 @@ def passes(build, program, names="*", seconds=600, shares=1):
     return int(re.search(r"PASSED +\] (\d+) test", said)[1])
 
 
-def test_keys_rails_registration_and_gpudirect(build):
-    assert passes(build, "rdma_test") > 25
+def test_keys_rails_registration_and_gpudirect(build, shares):
+    shares = min(shares, 2)
+    assert passes(build, "rdma_test", shares=shares) > 25 // shares
 
 
 @pytest.mark.gpu
@@ -77,6 +78,7 @@ def test_stores(build):
     assert passes(build, "store_test", "*/rdma") == 10
 
 
+@pytest.mark.whole
 def test_collectives(build):
     assert passes(build, "collective_test", "*/rdma") == 11
 

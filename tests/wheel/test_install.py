@@ -14,7 +14,7 @@ RUNTIME = re.compile(r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so")
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.whole)])
 def test_pip_install_gives_the_command_and_the_package(tmp_path, source):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 

@@ -64,7 +64,6 @@ PoolStatus ask_status(client::Pool& pool, Type type, Deadline deadline) {
                       });
 }
 
-/// How a node is named in the catalog.
 /// A node is listed by its number unless it advertises a name, and people know it by its name.
 const NodeInfo* find_node(const std::vector<NodeInfo>& nodes, std::string_view given,
                           Duration limit) {

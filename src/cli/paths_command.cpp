@@ -90,8 +90,8 @@ struct BenchPaths : Client {
     if (duration <= 0s) fail(ErrorCode::invalid_argument, "--seconds must be more than 0");
     bench_io::check({.working_set = working_set});
     const Pool pool = connect();
-    const bool has_one_node = pool.status().nodes.size() == 1;
-    const std::vector<NodeInfo> nodes = chosen_in(pool);
+    const std::vector<NodeInfo> all = pool.status().nodes;
+    const std::vector<NodeInfo> nodes = addresses.empty() ? all : named_in(pool);
     for (const Device device : devices) device::backend(device);
     const bool must_be_direct = settings.gpudirect == "on";
     if (must_be_direct && devices.empty()) device::backend("cuda:0");  // It says why there is none.
@@ -104,10 +104,10 @@ struct BenchPaths : Client {
       for (const Device device : devices) {
         const Progress progress(
             fmt::format("measuring {} and {}:", device.name(), printable(node.address)));
-        results.push_back(node.up
-                              ? bench_io::measure_path(connect(), has_one_node ? "" : node.address,
-                                                       device, duration, size)
-                              : PathResult{.device = device, .error = "the node is down"});
+        results.push_back(node.up ? bench_io::measure_path(connect(),
+                                                           all.size() == 1 ? "" : node.address,
+                                                           device, duration, size)
+                                  : PathResult{.device = device, .error = "the node is down"});
         results.back().node = node.address;
       }
     }
@@ -121,8 +121,7 @@ struct BenchPaths : Client {
     return std::any_of(results.begin(), results.end(), has_problem) ? kFailed : kFine;
   }
 
-  [[nodiscard]] std::vector<NodeInfo> chosen_in(const Pool& pool) const {
-    if (addresses.empty()) return pool.status().nodes;
+  [[nodiscard]] std::vector<NodeInfo> named_in(const Pool& pool) const {
     std::vector<NodeInfo> chosen;
     chosen.reserve(addresses.size());
     for (const std::string& address : addresses) chosen.push_back(pool.node(address));

@@ -58,7 +58,7 @@ Operation::Operation(Region& region, std::span<const Item> items, std::uint64_t 
 
 void Operation::start() {
   if (terms_.backend == nullptr) count_waits(region_.pool().meter(), reason_to_wait(terms_));
-  if (terms_.writes) ticket_ = region_.writes().enter(items_, weak_from_this());
+  if (terms_.writes) region_.writes().enter(items_, weak_from_this(), ticket_);
   if (!ticket_.must_wait) admitted_.store(true, std::memory_order_relaxed);
   transport::Loop& loop = home_.lane().loop();
   if (terms_.in_background || !loop.try_run([this] { home_.begin(); })) {

@@ -1,82 +1,87 @@
 #include "client/write_order.hpp"
 
+#include <bit>
+
 #include "base/units.hpp"
 
 namespace farspan::client {
+namespace {
 
-WriteOrder::Ticket WriteOrder::enter(std::span<const Item> items,
-                                     std::weak_ptr<Operation> operation) {
-  Entry fresh;
-  fresh.operation = std::move(operation);
-  for (const Item& item : items) {
-    const std::uint64_t first = item.offset / row_bytes_;
-    const std::uint64_t end = divide_up(item.end(), row_bytes_);
-    if (fresh.runs.empty() || fresh.runs.back().second < first) fresh.runs.emplace_back(first, end);
-    fresh.runs.back().second = end;
-  }
-  const std::lock_guard lock(mutex_);
-  const auto entry = entries_.insert(entries_.end(), std::move(fresh));
-  entry->number = ++latest_;
-  for (const auto& [first, end] : entry->runs) claim(first, end, entry);
-  return {entry, entry->number, entry->blockers != 0};
+constexpr std::uint64_t kZoneBytes = 1_MiB;
+
+/// In ascending order.
+template <class Visit>
+void for_each_bit(unsigned bits, Visit visit) {
+  for (; bits != 0; bits &= bits - 1) visit(std::countr_zero(bits));
 }
 
-void WriteOrder::claim(std::uint64_t first, std::uint64_t end, std::list<Entry>::iterator entry) {
-  auto other = claims_.upper_bound(first);
-  if (other != claims_.begin() && std::prev(other)->second.end > first) --other;
-  while (other != claims_.end() && other->first < end) {
-    const Claim earlier = other->second;
-    auto& followers = earlier.entry->followers;
-    if (followers.empty() || followers.back() != entry) {
-      followers.push_back(entry);
-      ++entry->blockers;
-    }
-    if (other->first < first) {
-      (other++)->second.end = first;
-    } else {
-      other = claims_.erase(other);
-    }
-    if (earlier.end > end) other = claims_.emplace_hint(other, end, earlier);
+}  // namespace
+
+WriteOrder::WriteOrder(Redundancy redundancy)
+    : row_bytes_(codec::row_blocks(redundancy) * codec::kBlockBytes),
+      zone_rows_(divide_up(kZoneBytes, row_bytes_)) {}
+
+unsigned WriteOrder::queues_of(RowQueue::Run run) const {
+  constexpr unsigned kAll = (1U << kQueues) - 1;
+  unsigned queues = 0;
+  // By a hash, since threads that divide a region among them go through it in step.
+  for (std::uint64_t zone = run.first / zone_rows_;
+       zone * zone_rows_ < run.second && queues != kAll; ++zone) {
+    queues |= 1U << (zone * 0x9e3779b97f4a7c15U / (UINT64_MAX / kQueues + 1));
   }
-  claims_.emplace_hint(other, first, Claim{end, entry});
+  return queues;
+}
+
+void WriteOrder::enter(std::span<const Item> items, const std::weak_ptr<Operation>& operation,
+                       Ticket& ticket) {
+  RowQueue::Entries fresh;
+  for (const Item& item : items) {
+    const RowQueue::Run run(item.offset / row_bytes_, divide_up(item.end(), row_bytes_));
+    const unsigned queues = queues_of(run);
+    for_each_bit(queues & ~ticket.queues_, [&](unsigned queue) {
+      const auto entry = ticket.entries_[queue] = fresh.emplace(fresh.end());
+      entry->operation = operation;
+      entry->holdups = &ticket.holdups_;
+    });
+    ticket.queues_ |= queues;
+    for_each_bit(queues, [&](unsigned queue) {
+      std::vector<RowQueue::Run>& runs = ticket.entries_[queue]->runs;
+      if (runs.empty() || runs.back().second < run.first) runs.push_back(run);
+      runs.back().second = run.second;
+    });
+  }
+  // All at once, so that any two writes have the same order in every queue.
+  std::array<std::unique_lock<std::mutex>, kQueues> locks;
+  for_each_bit(ticket.queues_,
+               [&](unsigned queue) { locks[queue] = std::unique_lock(shards_[queue].mutex); });
+  ticket.number = ++latest_;
+  for_each_bit(ticket.queues_, [&](unsigned queue) {
+    ticket.entries_[queue]->number = ticket.number;
+    if (shards_[queue].queue.enter(fresh, ticket.entries_[queue])) ticket.must_wait = true;
+  });
 }
 
 std::vector<std::shared_ptr<Operation>> WriteOrder::leave(const Ticket& ticket) {
   std::vector<std::shared_ptr<Operation>> admitted;
-  const std::lock_guard lock(mutex_);
-  ticket.entry->has_left = true;
-  // One that gave up waiting stays until its turn, since its followers rely on it to wait for the
-  // writes before it.
-  if (ticket.entry->blockers != 0) return admitted;
-  std::list<Entry> gone;
-  gone.splice(gone.end(), entries_, ticket.entry);
-  for (auto entry = gone.begin(); entry != gone.end(); ++entry) {
-    for (const auto& [first, end] : entry->runs) {
-      for (auto claim = claims_.lower_bound(first); claim != claims_.end() && claim->first < end;) {
-        claim = claim->second.entry == entry ? claims_.erase(claim) : std::next(claim);
-      }
-    }
-    for (const auto& follower : entry->followers) {
-      if (--follower->blockers != 0) continue;
-      if (follower->has_left) {
-        gone.splice(gone.end(), entries_, follower);
-      } else {
-        admitted.push_back(follower->operation.lock());
-      }
-    }
-  }
+  RowQueue::Entries gone;
+  for_each_bit(ticket.queues_, [&](unsigned queue) {
+    const std::lock_guard lock(shards_[queue].mutex);
+    shards_[queue].queue.leave(ticket.entries_[queue], admitted, gone);
+  });
   return admitted;
 }
 
-std::uint64_t WriteOrder::latest() const {
-  const std::lock_guard lock(mutex_);
-  return latest_;
-}
-
 std::shared_ptr<Operation> WriteOrder::oldest(std::uint64_t limit) const {
-  const std::lock_guard lock(mutex_);
-  if (entries_.empty() || entries_.front().number > limit) return nullptr;
-  return entries_.front().operation.lock();
+  std::shared_ptr<Operation> found;
+  for (const Shard& shard : shards_) {
+    std::shared_ptr<Operation> younger;  // It may be the last owner, and so outlives the lock.
+    const std::lock_guard lock(shard.mutex);
+    const RowQueue::Entry* entry = shard.queue.oldest();
+    if (entry == nullptr || entry->number > limit) continue;
+    limit = entry->number - 1;
+    younger = std::exchange(found, entry->operation.lock());
+  }
+  return found;
 }
 
 void WriteOrder::note_failure(const Error& error) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -10,45 +10,46 @@
 #include <vector>
 
 #include "client/plan.hpp"
+#include "client/row_queue.hpp"
 #include "farspan/error.hpp"
 
 namespace farspan::client {
 
-class Operation;
-
 /// The unfinished writes of one handle. Writes that share a row run one after another, in the
 /// order of their calls, which is what makes it safe to read, modify and rewrite a stripe.
 /// Thread-safe.
+///
+/// So that threads do not meet at one lock, zones of rows are dealt to several queues, and a write
+/// enters those of all its zones. Two writes that share a row then share a queue.
 class WriteOrder {
-  struct Entry {
-    std::uint64_t number = 0;
-    std::weak_ptr<Operation> operation;
-    std::vector<std::pair<std::uint64_t, std::uint64_t>> runs;  // First row, and one past the last.
-    std::size_t blockers = 0;
-    std::vector<std::list<Entry>::iterator> followers;
-    bool has_left = false;
-  };
+  static constexpr unsigned kQueues = 16;
 
  public:
-  struct Ticket {
-    std::list<Entry>::iterator entry;
+  class Ticket {
+   public:
     /// Higher than that of every earlier write.
     std::uint64_t number = 0;
     /// If so, `leave` will return its operation once it may run.
     bool must_wait = false;
+
+   private:
+    friend class WriteOrder;
+    unsigned queues_ = 0;  // A bit for each that it is in.
+    std::array<RowQueue::Entries::iterator, kQueues> entries_;
+    std::atomic<unsigned> holdups_{0};
   };
 
-  explicit WriteOrder(Redundancy redundancy)
-      : row_bytes_(codec::row_blocks(redundancy) * codec::kBlockBytes) {}
+  explicit WriteOrder(Redundancy redundancy);
 
-  /// `items` ascend without overlap.
-  Ticket enter(std::span<const Item> items, std::weak_ptr<Operation> operation);
+  /// `items` ascend without overlap. Fills in a new `ticket`, which must last until `leave`.
+  void enter(std::span<const Item> items, const std::weak_ptr<Operation>& operation,
+             Ticket& ticket);
 
   /// A write has finished or given up waiting. Returns those that may run now.
   std::vector<std::shared_ptr<Operation>> leave(const Ticket& ticket);
 
   /// The number of the latest write.
-  [[nodiscard]] std::uint64_t latest() const;
+  [[nodiscard]] std::uint64_t latest() const { return latest_; }
   /// The oldest unfinished write, if its number is at most `limit`.
   [[nodiscard]] std::shared_ptr<Operation> oldest(std::uint64_t limit) const;
 
@@ -62,9 +63,9 @@ class WriteOrder {
   [[nodiscard]] std::optional<Range> first_gap() const;
 
  private:
-  struct Claim {
-    std::uint64_t end = 0;
-    std::list<Entry>::iterator entry;
+  struct alignas(64) Shard {
+    mutable std::mutex mutex;
+    RowQueue queue;
   };
 
   struct Gap {
@@ -72,13 +73,15 @@ class WriteOrder {
     std::uint64_t number = 0;
   };
 
-  void claim(std::uint64_t first, std::uint64_t end, std::list<Entry>::iterator entry);
+  /// A bit for each.
+  [[nodiscard]] unsigned queues_of(RowQueue::Run run) const;
 
-  const std::uint64_t row_bytes_;
-  mutable std::mutex mutex_;
-  std::list<Entry> entries_;               // By number. This group is guarded by `mutex_`.
-  std::map<std::uint64_t, Claim> claims_;  // Disjoint runs, each with the last write to enter it.
-  std::uint64_t latest_ = 0;
+  std::array<Shard, kQueues> shards_;
+  alignas(64) std::atomic<std::uint64_t> latest_{0};
+  alignas(64) const std::uint64_t row_bytes_;
+  const std::uint64_t zone_rows_;
+
+  mutable std::mutex mutex_;  // Guards the next two.
   std::optional<Error> failure_;
   std::map<std::uint64_t, Gap> gaps_;  // Disjoint, by their first byte.
   std::atomic<bool> has_gaps_{false};

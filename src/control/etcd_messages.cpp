@@ -130,7 +130,9 @@ std::optional<Reply> parse_reply(const std::string& body) {
   }
 }
 
-Request get_request(const std::string& key) { return {"/v3/kv/range", range(key, "").dump()}; }
+Request get_request(const std::string& key) {
+  return {"/v3/kv/range", range(key, "").dump(), true};
+}
 
 Request glance_request(const std::string& key) {
   Json request = range(key, "");
@@ -143,7 +145,7 @@ Request range_request(const std::string& first, const std::string& end, int limi
   Json request = range(first, end);
   request["limit"] = std::to_string(limit);
   request["revision"] = std::to_string(revision);
-  return {"/v3/kv/range", request.dump()};
+  return {"/v3/kv/range", request.dump(), true};
 }
 
 Request grant_request(std::uint64_t seconds) {
@@ -187,11 +189,11 @@ Request commit_request(const std::string& prefix, const Transaction& transaction
   outer["success"].push_back(put(receipt.key, "", receipt.lease));
   outer["success"][1]["request_txn"] = std::move(inner);
   outer["failure"][0]["request_range"] = read_receipt(receipt);
-  return {"/v3/kv/txn", outer.dump()};
+  return {"/v3/kv/txn", outer.dump(), true};
 }
 
 Request receipt_request(const Receipt& receipt) {
-  return {"/v3/kv/range", read_receipt(receipt).dump()};
+  return {"/v3/kv/range", read_receipt(receipt).dump(), true};
 }
 
 std::optional<bool> outcome(const Reply& reply) {

@@ -15,6 +15,8 @@ using Lease = std::int64_t;
 struct Request {
   const char* path = "";
   std::string body{};
+  /// Whether its reply reflects every change that had been answered before it was sent.
+  bool is_linearizable = false;
 };
 
 /// What Farspan needs from a reply of any kind.

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <gmock/gmock.h>
 
 #include <future>
@@ -79,6 +80,48 @@ TEST(EtcdAway, WithoutQuorumUntilItIsBack) {
   (void)etcd.leader();
   EXPECT_EQ(catalog->get("a").value().value, "1");
   EXPECT_TRUE(catalog->commit({.erases = {"a"}}));
+}
+
+class EtcdGoesBack : public ::testing::Test {
+ protected:
+  EtcdGoesBack() {
+    catalog->commit({.puts = {{"a", "old"}}});
+    etcd.member(0).freeze();
+    std::filesystem::copy(data, data + ".other", std::filesystem::copy_options::recursive);
+    etcd.member(0).resume();
+    for (const char* value : {"newer", "newest"}) catalog->commit({.puts = {{"a", value}}});
+  }
+
+  void swap_data() {
+    etcd.member(0).kill();
+    ASSERT_EQ(
+        renameat2(AT_FDCWD, data.c_str(), AT_FDCWD, (data + ".other").c_str(), RENAME_EXCHANGE), 0);
+    etcd.restart(0);
+    (void)etcd.leader();
+  }
+
+  test::Etcd etcd{{.members = 1}};
+  const std::string data = etcd.data_folder(0);
+  const std::unique_ptr<Catalog> catalog = make_etcd_catalog({etcd.urls()});
+};
+
+TEST_F(EtcdGoesBack, ToABackupThatIsNeverTrusted) {
+  swap_data();
+  EXPECT_ERROR(unavailable, "gone back to an earlier state", catalog->get("a"));
+  const auto restarted = make_etcd_catalog({etcd.urls()});
+  EXPECT_EQ(restarted->get("a").value().value, "old");
+  for (int i = 0; i < 5; ++i) restarted->commit({.puts = {{"b", ""}}});
+  EXPECT_ERROR(unavailable, "gone back to an earlier state", catalog->get("a"));
+  EXPECT_ERROR(unavailable, "gone back to an earlier state", catalog->commit({.erases = {"b"}}));
+  EXPECT_TRUE(restarted->get("b"));
+}
+
+TEST_F(EtcdGoesBack, ToNothingUntilItsDataReturns) {
+  std::filesystem::remove_all(data + ".other/member");
+  swap_data();
+  EXPECT_ERROR(unavailable, "it has lost data", catalog->get("a"));
+  swap_data();
+  EXPECT_EQ(catalog->get("a").value().value, "newest");
 }
 
 TEST(EtcdLearner, IsPassedOver) {

@@ -145,7 +145,7 @@ void Etcd::restart(std::size_t index) {
                                    R"(exec etcd "$@" >>"$0" 2>&1)",
                                    folder_ / (name + ".log"),
                                    "--name=" + name,
-                                   "--data-dir=" + folder_ / name,
+                                   "--data-dir=" + data_folder(index),
                                    "--listen-client-urls=" + url(index),
                                    "--advertise-client-urls=" + url(index),
                                    "--listen-peer-urls=" + loopback_url(member.peer),

@@ -70,6 +70,9 @@ class Etcd {
   [[nodiscard]] Process& member(std::size_t index) const { return *members_.at(index).process; }
   /// Kills the member if it runs, and starts it on the same data and ports. Does not wait for it.
   void restart(std::size_t index);
+  [[nodiscard]] std::string data_folder(std::size_t index) const {
+    return folder_ / std::to_string(index);
+  }
   /// What a client needs, if the setup asked for TLS.
   [[nodiscard]] const Certificates& certificates() const { return *certificates_; }
 

@@ -65,6 +65,16 @@ void ValueSums::compute(std::uint64_t offset, ConstBuffer bytes, std::byte* sums
   }
 }
 
+void ValueSums::copy_and_compute(std::uint64_t offset, ConstBuffer bytes, std::byte* sums,
+                                 std::byte* to, Cache cache) const {
+  for (std::size_t at = 0; at < bytes.size(); at += kChunkBytes, sums += sizeof base_) {
+    const ConstBuffer chunk(bytes.data() + at, std::min(kChunkBytes, bytes.size() - at));
+    cache == Cache::bypass ? copy_past_cache(to + at, chunk.data(), chunk.size())
+                           : static_cast<void>(std::memcpy(to + at, chunk.data(), chunk.size()));
+    compute(offset + at, chunk, sums);
+  }
+}
+
 bool ValueSums::match(std::uint64_t offset, ConstBuffer bytes, const std::byte* sums) const {
   for (std::size_t at = 0; at < bytes.size(); at += kChunkBytes, sums += sizeof base_) {
     std::array<std::byte, sizeof base_> own{};

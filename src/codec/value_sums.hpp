@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "codec/block.hpp"
 #include "farspan/buffer.hpp"
 
 /// How a store's keys are named, and its values checked.
@@ -46,6 +47,9 @@ class ValueSums {
 
   // `bytes` start a chunk, at `offset` in the entry. `sums` need not be aligned.
   void compute(std::uint64_t offset, ConstBuffer bytes, std::byte* sums) const;
+  /// Also copies them to `to`, each chunk while it is in the nearest cache.
+  void copy_and_compute(std::uint64_t offset, ConstBuffer bytes, std::byte* sums, std::byte* to,
+                        Cache cache) const;
   [[nodiscard]] bool match(std::uint64_t offset, ConstBuffer bytes, const std::byte* sums) const;
 
  private:

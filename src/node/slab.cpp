@@ -246,7 +246,7 @@ void Slab::store(View view, std::uint32_t epoch, std::uint32_t block, std::uint3
   try {
     check_write(view, epoch, block, count, in);
   } catch (const Error&) {
-    check_sums();  // A trailer that is damaged proves nothing.
+    if (streams) check_sums();  // A trailer that is damaged proves nothing.
     throw;
   }
   raise_to(written_epoch_, epoch);

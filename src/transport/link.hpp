@@ -83,9 +83,6 @@ class Exchange {
   /// Called instead, for a write or put whose second part leaves from `room`. It copies it there.
   virtual void prepare_in(std::byte* room, codec::Cache cache) {
     prepare();
-    copy_payload(room, cache);
-  }
-  void copy_payload(std::byte* room, codec::Cache cache) const {
     for (Runs<const std::byte> rest(payload[1], stride); !rest.empty();) {
       const Bytes run = rest.front();
       cache == codec::Cache::bypass ? codec::copy_past_cache(room, run.data(), run.size())

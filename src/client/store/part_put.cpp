@@ -28,12 +28,23 @@ class PutPart final : public Part {
 
   /// Only now, so that the bytes are still cached when they are sent.
   void prepare() override {
-    if (std::exchange(is_prepared_, true)) return;
+    if (!is_prepared_) gather().compute(request_.offset, bytes(), sums());
+  }
+
+  void prepare_in(std::byte* room, codec::Cache cache) override {
+    if (is_prepared_) return Part::prepare_in(room, cache);
+    gather().copy_and_compute(request_.offset, bytes(), sums(), room, cache);
+  }
+
+  /// Fills `bytes()`, and returns what is to sum them.
+  codec::ValueSums gather() {
+    is_prepared_ = true;
     if (shift_.is_on_host()) copy_on_host(device::Direction::to_host);
     encrypt();
-    codec::ValueSums(request_.seed, request_.stamp, request_.size)
-        .compute(request_.offset, bytes(), lead_.data() + sizeof request_);
+    return {request_.seed, request_.stamp, request_.size};
   }
+
+  std::byte* sums() { return lead_.data() + sizeof request_; }
 
   void on_reply(transport::Reply& reply) override {
     protocol::ValueFacts facts;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <thread>
 
+#include "base/fail.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "cli/client.hpp"
@@ -132,6 +134,21 @@ std::string as_text(const PoolStatus& status, const Summary& summary) {
          (status.tenants.empty() ? "" : "\n" + format_tenants(status.tenants));
 }
 
+PoolStatus status_once_up(Client& client, std::uint64_t wanted) {
+  const Pool pool = client.connect();
+  const Clock::time_point start = Clock::now();
+  for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
+    PoolStatus status = pool.status();
+    const std::uint64_t up = std::ranges::count(status.nodes, true, &NodeInfo::up);
+    if (up >= wanted) return status;
+    if (Clock::now() - start >= *client.settings.timeout) {
+      fail(ErrorCode::timed_out, "only {} of {} nodes are up after {}; --timeout gives them longer",
+           up, wanted, format_duration(*client.settings.timeout));
+    }
+    std::this_thread::sleep_for(pause);
+  }
+}
+
 }  // namespace
 
 void add_status_command(Command& parent) {
@@ -140,9 +157,14 @@ void add_status_command(Command& parent) {
   command.details = "The exit status is 1 if a node is down or a region is not healthy.";
   command.examples = {"farspan status --pool farspan://127.0.0.1:7411",
                       "farspan status --json | jq '.nodes[] | select(.up | not)'"};
+  auto wanted = std::make_shared<std::uint64_t>(0);
+  command.add({.name = "--wait-for-nodes",
+               .placeholder = "N",
+               .help = "First wait until this many nodes are up, for --timeout at most",
+               .assign = count_into(*wanted)});
   client->declare(command);
-  command.run = [client] {
-    const PoolStatus status = client->connect().status();
+  command.run = [client, wanted] {
+    const PoolStatus status = status_once_up(*client, *wanted);
     const Summary summary = summarise(status);
     print(client->json ? as_json(status, summary) : as_text(status, summary));
     return summary.healthy() ? kFine : kFailed;

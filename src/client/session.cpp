@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/units.hpp"
 #include "protocol/encoding.hpp"
+#include "transport/patience.hpp"
 
 namespace farspan::client {
 namespace {
@@ -52,7 +53,7 @@ Session::Session(std::vector<transport::Endpoint> nodes, Duration timeout, trans
         beat_by(Clock::now());
       }) {
   try {
-    contact_.id = find_node({}).node;
+    contact_.id = transport::allowing_for_start(timeout, [this] { return find_node({}); }).node;
     contact_.address = contacts_.current()->name;
   } catch (const Error&) {
     caller_.shut_down();

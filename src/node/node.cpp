@@ -8,6 +8,7 @@
 #include "node/joining.hpp"
 #include "topology/interfaces.hpp"
 #include "transport/dpdk/library.hpp"
+#include "transport/patience.hpp"
 #include "transport/socket.hpp"
 
 namespace farspan::node {
@@ -136,7 +137,10 @@ void Node::check_same_secret() const {
 
 std::optional<NodeRef> Node::find_pool(const NodeSettings& settings, bool is_on_loopback) {
   std::optional<NodeRef> host;
-  if (settings.join) host = locate_catalog(fleet_, *settings.join);
+  if (settings.join) {
+    host = transport::allowing_for_start(Fleet::kSilence,
+                                         [&] { return locate_catalog(fleet_, *settings.join); });
+  }
   const auto refuse = [](const std::string& what, const std::string& address) {
     fail(ErrorCode::invalid_argument,
          "{} at {}, elsewhere, and could not reach this node on loopback; add --listen 0.0.0.0, "
@@ -189,6 +193,8 @@ void Node::assemble(const NodeSettings& settings, const std::optional<NodeRef>& 
 void Node::start() {
   if (secret_) tenancy_->start([this] { stores_->give_way(); });
   heartbeat_->start([this] { upkeep_->review_all_later(); });
+  // Only now, or an early caller would find a pool without this node and its tenants.
+  server_->start();
   upkeep_->start();
   filler_->start();
   mender_->start();

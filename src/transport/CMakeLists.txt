@@ -1,6 +1,6 @@
 farspan_layer(transport
-  SOURCES address.cpp caller.cpp channel.cpp connection.cpp dock.cpp loop.cpp server.cpp shares.cpp
-          socket.cpp socket_link.cpp spinner.cpp tls.cpp window.cpp
+  SOURCES address.cpp caller.cpp channel.cpp connection.cpp dock.cpp greeter.cpp loop.cpp server.cpp
+          shares.cpp socket.cpp socket_link.cpp spinner.cpp tls.cpp vigil.cpp window.cpp
           dpdk/frame.cpp dpdk/library.cpp dpdk/outlet.cpp dpdk/pipe.cpp dpdk/placer.cpp
           dpdk/receiver.cpp dpdk/sender.cpp dpdk/setup.cpp dpdk/station.cpp
           line/rdma_line.cpp line/shm_line.cpp line/stream_line.cpp

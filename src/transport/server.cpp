@@ -77,7 +77,10 @@ Server::Server(Options options, std::vector<Descriptor> listeners, HandlerFactor
   for (unsigned i = 0; i < options_.threads; ++i) threads_.emplace_back(options_.spin);
   Loop& first = threads_.front().loop;
   for (Descriptor& socket : listeners) listeners_.emplace_back(*this, first, std::move(socket));
-  first.post([this] {
+}
+
+void Server::start() {
+  threads_.front().loop.post([this] {
     for (Listener& listener : listeners_) listener.resume();
   });
 }

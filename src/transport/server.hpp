@@ -27,6 +27,8 @@ class Server {
   Server(Options options, std::vector<Descriptor> listeners, HandlerFactory make_handler);
   ~Server();
 
+  /// Until this is called, connections wait in the backlog.
+  void start();
   /// Closes every socket and destroys the handlers. Deferred replies may still be called, and do
   /// nothing, until the server is destroyed.
   void stop();

@@ -1,18 +1,17 @@
-// The asking side of a stream socket: batches requests, lands replies, reconnects, and notices
-// silence.
+// The asking side of a stream socket: batches requests, lands replies, and reconnects.
 
 #include <deque>
 
 #include "base/fail.hpp"
 #include "base/system.hpp"
 #include "base/units.hpp"
-#include "protocol/encoding.hpp"
 #include "transport/arrival.hpp"
 #include "transport/channel.hpp"
 #include "transport/dock.hpp"
 #include "transport/dpdk/pipe.hpp"
+#include "transport/greeter.hpp"
 #include "transport/link.hpp"
-#include "transport/pace.hpp"
+#include "transport/vigil.hpp"
 
 namespace farspan::transport {
 namespace {
@@ -31,7 +30,6 @@ constexpr std::size_t kRequestBatchBytes = 64_KiB;
 constexpr std::size_t kAmpleDockedBytes = Dock::kBerths * Dock::kBerthBytes / 2;
 
 constexpr Duration kProbePause = 200ms;
-constexpr Duration kOversleep = 10ms;
 
 std::size_t weight(const Header& header) { return header.blocks * codec::kBlockBytes; }
 
@@ -39,10 +37,10 @@ bool carries_blocks(const Header& header) {
   return header.type == Type::write || header.type == Type::value_put;
 }
 
-class SocketLink final : public Link, Loop::Watcher {
+class SocketLink final : public Link, Loop::Watcher, Vigil::Ward {
  public:
   SocketLink(Loop& loop, Endpoint endpoint, LinkOptions options)
-      : loop_(loop), endpoint_(std::move(endpoint)), options_(std::move(options)) {}
+      : loop_(loop), options_(std::move(options)), greeter_(std::move(endpoint), options_) {}
 
   ~SocketLink() override {
     loop_.count_requests(-static_cast<std::ptrdiff_t>(in_flight_));
@@ -50,14 +48,9 @@ class SocketLink final : public Link, Loop::Watcher {
   }
 
   void submit(Exchange& exchange) override {
-    if (queue_.empty() && in_flight_ == 0) pace_.restart(heard_at_ = Clock::now());
+    vigil_.watch(exchange, queue_.empty() && in_flight_ == 0);
     exchange.at = {false, queue_start_ + static_cast<std::int64_t>(queue_.size())};
     queue_.push_back(&exchange);
-    awaited_blocks_ += exchange.header.blocks;
-    publish_silence();
-    if (exchange.patient_since) watchdog_.fire_by(expiry(exchange));
-    if (exchange.alert != Exchange::Alert::never) alert_by(due(exchange));
-    if (options_.pings) watchdog_.fire_by(Clock::now() + options_.timeout / 4);
     batched_bytes_ += weight(exchange.header);
     const bool sends_much =
         carries_blocks(exchange.header) && weight(exchange.header) >= kLargeBytes;
@@ -69,8 +62,8 @@ class SocketLink final : public Link, Loop::Watcher {
   }
 
   void withdraw(Exchange& exchange) override {
-    awaited_blocks_ -= exchange.header.blocks;
-    publish_silence();
+    vigil_.forget(exchange);
+    vigil_.publish();
     if (!exchange.at.sent) {
       queue_[exchange.at.position - queue_start_] = nullptr;
       return;
@@ -89,7 +82,7 @@ class SocketLink final : public Link, Loop::Watcher {
       probes_ = true;
       sender_.schedule();
     }
-    return !is_down_ && late_replies_ == 0;
+    return !is_down_ && !vigil_.has_late_replies();
   }
 
   [[nodiscard]] bool is_unused() const override { return !socket_ && queue_.empty(); }
@@ -107,111 +100,24 @@ class SocketLink final : public Link, Loop::Watcher {
   // Connecting.
 
   void connect() {
-    if (endpoint_.addresses.empty()) {
-      fail(ErrorCode::unavailable, "cannot reach node {}: {}", endpoint_.name, endpoint_.problem);
-    }
-    const SocketAddress& address = endpoint_.addresses[address_];
-    socket_ = Channel(open_socket(address));
-    tune_socket(socket_.fd(), address, options_.outlasts_partitions ? 0s : options_.timeout);
-    if (options_.yields) yield_to_other_traffic(socket_.fd());
-    if (::connect(socket_.fd(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
-      check(-errno);
-    }
+    const std::string hello = greeter_.open(socket_);
     loop_.watch(socket_.fd(), EPOLLIN, *this);
     slots_ = std::vector<Slot>(kSlots);
     free_slots_.clear();
     for (std::size_t slot = kSlots; slot-- > 0;) free_slots_.push_back(slot);
-    const Access& access = options_.access;
-    if (access.credential) socket_.start_tls(std::make_unique<Tls>(access.credential()));
-    if (options_.station != nullptr) own_end_ = dpdk::offer_pipe(*options_.station);
-    const std::string hello = encode(protocol::Hello{.node = endpoint_.node,
-                                                     .yields = options_.yields,
-                                                     .keeps_tls = access.keeps_tls,
-                                                     .is_local = address.is_unix(),
-                                                     .pipe = own_end_});
     write_frame({.type = Type::hello}, nullptr, {bytes_of(hello), {}});
   }
 
   void greet(const Header& header, Bytes payload) {
-    if (header.status != 0) throw refusal(header, payload);
-    const auto hello = protocol::decode<protocol::Hello>(text_of(payload));
-    if (hello.version < protocol::kOldestWireVersion || hello.version > protocol::kWireVersion) {
-      fail(ErrorCode::unsupported,
-           "node {} chose wire version {}, which this release does not speak", endpoint_.name,
-           hello.version);
+    if (greeter_.accept(socket_, loop_, header, payload)) {
+      blocked_ = false;
+      socket_.watch(loop_, EPOLLIN, *this);
     }
-    const bool stays =
-        !endpoint_.addresses[address_].is_unix() && (options_.access.keeps_tls || hello.keeps_tls);
-    if (socket_.tls() != nullptr && !stays) socket_.end_tls();
-    if (options_.station != nullptr) start_pipe(hello.pipe);
-    greeted_ = true;
     is_down_ = false;
   }
 
-  void start_pipe(const protocol::PipeEnd& other) {
-    if (other.id == 0) {
-      fail(ErrorCode::unsupported,
-           "node {} has no DPDK port; start it with --dpdk-port, or use the transport tcp or auto",
-           endpoint_.name);
-    }
-    with_context([&] { return "cannot reach node " + endpoint_.name; },
-                 [&] {
-                   socket_.start_pipe(Channel::OwnedPipe(
-                       new dpdk::Pipe(*options_.station, loop_, own_end_, other, true)));
-                 });
-    blocked_ = false;
-    socket_.watch(loop_, EPOLLIN, *this);
-  }
-
-  [[nodiscard]] Error refusal(const Header& header, Bytes message) const {
-    const auto code = static_cast<ErrorCode>(header.status);
-    const std::string text(text_of(message));
-    if (!text.empty() && text.front() != '\0') return {code, text};
-    return make_error(code, "node {} refuses, and does not say why", endpoint_.name);
-  }
-
-  /// What a failure of TLS means to the user.
-  [[nodiscard]] Error explain(const Error& error) const {
-    if (error.code() != ErrorCode::denied)
-      return make_error(error.code(), "lost the connection to node {}: {}", endpoint_.name,
-                        error.what());
-    const bool is_token = socket_.tls()->identity().role == protocol::Role::tenant;
-    if (socket_.is_peer_plain()) {
-      return make_error(ErrorCode::denied,
-                        "node {} has no secret, so it cannot prove who it is; give it the pool's "
-                        "--secret-file, or leave out the {} here",
-                        endpoint_.name, is_token ? "token" : "secret");
-    }
-    return make_error(ErrorCode::denied, "node {} refuses the {}", endpoint_.name,
-                      is_token ? "token: it is damaged, or was not made with that node's secret"
-                               : "secret: it has another");
-  }
-
-  std::size_t receive_into(std::span<iovec> parts) {
-    ssize_t result = 0;
-    try {
-      result =
-          socket_.receive(parts, endpoint_.addresses[address_].is_unix() ? &descriptors_ : nullptr);
-    } catch (const Error& error) {
-      throw explain(error);
-    }
-    if (socket_.has_output() && !blocked_) sender_.schedule();
-    if (socket_.may_have_input()) receiver_.schedule();
-    return check(result);
-  }
-
-  /// Passes on a count of bytes, and throws for a negated errno.
-  std::size_t check(ssize_t result) const {
-    if (result >= 0) return result;
-    const std::string cause = errno_text(static_cast<int>(-result));
-    if (greeted_) {
-      fail(ErrorCode::unavailable, "lost the connection to node {}: {}", endpoint_.name, cause);
-    }
-    fail(ErrorCode::unavailable, "cannot reach node {}: {}", endpoint_.name, cause);
-  }
-
   void disconnect(const Error& error) {
-    const bool worked = std::exchange(greeted_, false);
+    const bool worked = greeter_.close();
     socket_.close(loop_);
     // A link to a node that has gone for good stays, so it must hold little.
     output_ = {};
@@ -222,7 +128,8 @@ class SocketLink final : public Link, Loop::Watcher {
     sending_ = nullptr;
     arrival_.reset();
     loop_.count_requests(-static_cast<std::ptrdiff_t>(in_flight_));
-    in_flight_ = in_flight_bytes_ = docked_bytes_ = large_in_flight_ = late_replies_ = 0;
+    in_flight_ = in_flight_bytes_ = docked_bytes_ = large_in_flight_ = 0;
+    vigil_.note_disconnect();
     blocked_ = pinging_ = false;
 
     const std::int64_t first_unsent = queue_start_;
@@ -236,8 +143,7 @@ class SocketLink final : public Link, Loop::Watcher {
       fail_queued(error, [&](Exchange& exchange) {
         return exchange.at.position < first_unsent && !std::exchange(exchange.repeatable, false);
       });
-    } else if (++address_ >= endpoint_.addresses.size()) {
-      address_ = 0;
+    } else if (!greeter_.try_next_address()) {
       is_down_ = true;
       fail_queued(error, [](Exchange& /*exchange*/) { return true; });
     }
@@ -250,7 +156,7 @@ class SocketLink final : public Link, Loop::Watcher {
     // NOLINTNEXTLINE(modernize-loop-convert): the queue may grow meanwhile.
     for (std::size_t i = 0, count = queue_.size(); i < count; ++i) {
       if (queue_[i] != nullptr && should_fail(*queue_[i])) {
-        awaited_blocks_ -= queue_[i]->header.blocks;
+        vigil_.forget(*queue_[i]);
         std::exchange(queue_[i], nullptr)->on_failure(error);
       }
     }
@@ -268,7 +174,7 @@ class SocketLink final : public Link, Loop::Watcher {
     } catch (const std::exception&) {
       disconnect(current_error());
     }
-    publish_silence();
+    vigil_.publish();
   }
 
   void on_ready(std::uint32_t events) override {
@@ -281,9 +187,9 @@ class SocketLink final : public Link, Loop::Watcher {
   }
 
   bool try_receive() override {
-    const Clock::time_point before = heard_at_;
+    const Clock::time_point before = vigil_.heard_at();
     on_ready(EPOLLIN);
-    return heard_at_ != before;
+    return vigil_.heard_at() != before;
   }
 
   // Sending.
@@ -299,12 +205,11 @@ class SocketLink final : public Link, Loop::Watcher {
     for (std::size_t moved = 0; moved < kTurnBytes;) {
       while (unsent_.empty() && output_.size() < kSliceBytes && can_take_next()) take_next();
       if (output_.empty() && unsent_.empty()) {
-        check(socket_.flush());
+        greeter_.check(socket_.flush());
         return set_blocked(socket_.has_output());
       }
       const bool is_docked = !unsent_.empty() && sending_->berth;
-      if (is_docked && !cork && !endpoint_.addresses[address_].is_unix())
-        cork.emplace(socket_.fd());
+      if (is_docked && !cork && !greeter_.is_unix()) cork.emplace(socket_.fd());
       const auto [size, sent] =
           is_docked && output_.empty() ? send_docked() : send_parts(is_docked, moved);
       if (sent < size) return set_blocked(true);
@@ -324,7 +229,7 @@ class SocketLink final : public Link, Loop::Watcher {
       parts.add(rest.front());
     // With MSG_MORE, a frame's last few bytes do not take a packet of their own.
     const bool goes_on = moved + parts.size < kTurnBytes && (!rest.empty() || can_take_next());
-    const std::size_t sent = check(socket_.send(parts.used(), goes_on ? MSG_MORE : 0));
+    const std::size_t sent = greeter_.check(socket_.send(parts.used(), goes_on ? MSG_MORE : 0));
     const std::size_t buffered = std::min(sent, output_.size());
     output_.consume(buffered);
     unsent_.skip(sent - buffered);
@@ -336,7 +241,7 @@ class SocketLink final : public Link, Loop::Watcher {
     const std::size_t size = unsent_.left();
     const auto offset = static_cast<off_t>(berth.offset() + unsent_.size() - size);
     const PipeGuard guard;  // This may be the application's thread, and there is no MSG_NOSIGNAL.
-    const std::size_t sent = check(socket_.send_file(berth.file(), offset, size));
+    const std::size_t sent = greeter_.check(socket_.send_file(berth.file(), offset, size));
     unsent_.skip(sent);
     return {size, sent};
   }
@@ -345,7 +250,8 @@ class SocketLink final : public Link, Loop::Watcher {
     drop_withdrawn();
     if (docked_bytes_ >= kAmpleDockedBytes && options_.dock->is_full()) return false;
     // One slot is kept for pings.
-    return greeted_ && !queue_.empty() && free_slots_.size() > 1 && in_flight_bytes_ < kWindowBytes;
+    return greeter_.is_greeted() && !queue_.empty() && free_slots_.size() > 1 &&
+           in_flight_bytes_ < kWindowBytes;
   }
 
   void take_next() {
@@ -354,7 +260,7 @@ class SocketLink final : public Link, Loop::Watcher {
     queue_.front() = nullptr;
     if (!exchange.lands_as_cargo || (socket_.tls() == nullptr && socket_.pipe()->takes_cargo()))
       return write_frame(exchange.header, &exchange, exchange.payload, std::move(berth));
-    awaited_blocks_ -= exchange.header.blocks;
+    vigil_.forget(exchange);
     exchange.on_failure(make_error(ErrorCode::unsupported, "this connection takes no cargo"));
   }
 
@@ -411,6 +317,18 @@ class SocketLink final : public Link, Loop::Watcher {
 
   // Receiving.
 
+  std::size_t receive_into(std::span<iovec> parts) {
+    ssize_t result = 0;
+    try {
+      result = socket_.receive(parts, greeter_.is_unix() ? &descriptors_ : nullptr);
+    } catch (const Error& error) {
+      throw greeter_.explain(socket_, error);
+    }
+    if (socket_.has_output() && !blocked_) sender_.schedule();
+    if (socket_.may_have_input()) receiver_.schedule();
+    return greeter_.check(result);
+  }
+
   void receive() {
     for (std::size_t moved = 0; moved < kTurnBytes;) {
       if (arrival_ && arrival_->is_at_cargo() && !receive_cargo()) return;
@@ -426,7 +344,7 @@ class SocketLink final : public Link, Loop::Watcher {
 
       const std::size_t got = receive_into(parts.used());
       if (got == 0) return;
-      heard_at_ = Clock::now();
+      vigil_.note_input();
       if (direct != 0) arrival_->received += std::min(got, direct);
       input_.commit(got - std::min(got, direct));
       parse();
@@ -437,13 +355,13 @@ class SocketLink final : public Link, Loop::Watcher {
 
   /// Returns whether the reply has been finished.
   bool receive_cargo() {
-    if (!input_.empty()) check(-EPROTO);
+    if (!input_.empty()) greeter_.check(-EPROTO);
     while (const std::size_t left = arrival_->left()) {
       const std::span<std::byte> room = arrival_->room_for_cargo();
       const std::size_t got =
-          check(socket_.pipe()->place(room.data(), room.empty() ? left : room.size()));
+          greeter_.check(socket_.pipe()->place(room.data(), room.empty() ? left : room.size()));
       if (got == 0) return false;
-      heard_at_ = Clock::now();
+      vigil_.note_input();
       arrival_->received += got;
     }
     if (!socket_.pipe()->has_placed()) return false;
@@ -463,7 +381,7 @@ class SocketLink final : public Link, Loop::Watcher {
     Header header;
     if (input_.size() >= sizeof header.magic &&
         std::memcmp(input_.data(), &header.magic, sizeof header.magic) != 0) {
-      fail(ErrorCode::protocol, "{} does not answer like a Farspan node", endpoint_.name);
+      fail(ErrorCode::protocol, "{} does not answer like a Farspan node", greeter_.node());
     }
     if (input_.size() < sizeof header) return false;
     std::memcpy(&header, input_.data(), sizeof header);
@@ -480,7 +398,7 @@ class SocketLink final : public Link, Loop::Watcher {
         (cargo != 0 && (!lands || header.payload_bytes < cargo)) ||
         header.payload_bytes > protocol::kMaxReplyBytes ||
         (lands && exchange != nullptr && header.payload_bytes != room)) {
-      fail(ErrorCode::protocol, "node {} sent a reply that fits no request", endpoint_.name);
+      fail(ErrorCode::protocol, "node {} sent a reply that fits no request", greeter_.node());
     }
     arrival_.emplace(Arrival{header, slot.exchange, lands, cargo});
     return true;
@@ -499,9 +417,8 @@ class SocketLink final : public Link, Loop::Watcher {
     loop_.count_requests(-1);
     in_flight_bytes_ -= slot.weight;
     large_in_flight_ -= slot.expects_large ? 1 : 0;
-    pace_.note_reply(heard_at_);
-    if (late_replies_ != 0) --late_replies_;
-    if (!greeted_) return greet(header, payload);
+    vigil_.note_reply();
+    if (!greeter_.is_greeted()) return greet(header, payload);
     if (header.type == Type::ping) pinging_ = false;
 
     Reply reply{payload,
@@ -515,98 +432,49 @@ class SocketLink final : public Link, Loop::Watcher {
       descriptors_.pop_front();
     }
     if (slot.exchange == nullptr) return;
-    awaited_blocks_ -= slot.exchange->header.blocks;
-    if (header.status != 0) return slot.exchange->on_failure(refusal(header, payload));
+    vigil_.forget(*slot.exchange);
+    if (header.status != 0) return slot.exchange->on_failure(greeter_.refusal(header, payload));
     slot.exchange->on_reply(reply);
   }
 
-  // Silence.
+  // For the vigil.
 
-  void publish_silence() const {
-    if (options_.silent_since == nullptr) return;
-    options_.silent_since->store(awaited_blocks_ == 0 ? Clock::time_point::max() : heard_at_,
-                                 std::memory_order_relaxed);
-  }
-
-  [[nodiscard]] Clock::time_point expiry(const Exchange& exchange) const {
-    return std::max(heard_at_, *exchange.patient_since) + options_.timeout;
-  }
-
-  /// The callbacks may submit and withdraw.
-  template <class Visit>
-  void for_each_exchange(Visit visit) {
+  void for_each_exchange(const std::function<void(Exchange&)>& visit) override {
     for (const Slot& slot : slots_) {
-      if (slot.exchange != nullptr) visit(slot.exchange);
+      if (slot.exchange != nullptr) visit(*slot.exchange);
     }
     // NOLINTNEXTLINE(modernize-loop-convert): the queue may grow meanwhile.
     for (std::size_t i = 0, count = queue_.size(); i < count; ++i) {
-      if (queue_[i] != nullptr) visit(queue_[i]);
+      if (queue_[i] != nullptr) visit(*queue_[i]);
     }
     drop_withdrawn();
   }
 
-  [[nodiscard]] Clock::time_point due(const Exchange& exchange) const {
-    return exchange.alert == Exchange::Alert::when_slow ? pace_.slow_at()
-                                                        : heard_at_ + options_.silent_after;
+  [[nodiscard]] std::size_t unanswered() const override { return in_flight_; }
+
+  [[nodiscard]] Error describe_silence(Duration length) const override {
+    return make_error(ErrorCode::timed_out, "node {} has not answered for {}{}", greeter_.node(),
+                      format_duration(length),
+                      socket_.pipe() != nullptr ? socket_.pipe()->diagnose() : "");
   }
 
-  void alert_by(Clock::time_point time) {
-    alert_at_ = std::min(alert_at_, time);
-    alerter_.fire_by(time);
-  }
-
-  void check_alerts() {
-    const Clock::time_point now = Clock::now();
-    // If it was this process that stood still, the node may not even have had the requests.
-    const bool overslept = now - std::exchange(alert_at_, Clock::time_point::max()) > kOversleep;
-    has_given_grace_ = overslept && !has_given_grace_ && late_replies_ == 0;
-    if (has_given_grace_) return alert_by(now + kOversleep);
-    for_each_exchange([&](Exchange* exchange) {
-      if (exchange->alert == Exchange::Alert::never) return;
-      if (due(*exchange) > now) return alert_by(due(*exchange));
-      late_replies_ = in_flight_;
-      exchange->alert = Exchange::Alert::never;
-      exchange->on_late();
-    });
-  }
-
-  void check_silence() {
-    const Clock::time_point now = Clock::now();
-    bool anyone_waits = false;
-    for_each_exchange([&](Exchange* exchange) {
-      if (exchange->patient_since && expiry(*exchange) <= now) {
-        return exchange->on_silence(
-            make_error(ErrorCode::timed_out, "node {} has not answered for {}{}", endpoint_.name,
-                       format_duration(now - heard_at_),
-                       socket_.pipe() != nullptr ? socket_.pipe()->diagnose() : ""));
-      }
-      if (exchange->patient_since) watchdog_.fire_by(expiry(*exchange));
-      anyone_waits = true;
-    });
-    if (!options_.pings || !anyone_waits) return;
-    watchdog_.fire_by(now + options_.timeout / 4);
-    if (greeted_ && unsent_.empty() && !free_slots_.empty() && !std::exchange(pinging_, true)) {
+  void ping() override {
+    if (greeter_.is_greeted() && unsent_.empty() && !free_slots_.empty() &&
+        !std::exchange(pinging_, true)) {
       write_frame({.type = Type::ping}, nullptr, {});
       sender_.schedule();
     }
   }
 
   Loop& loop_;
-  const Endpoint endpoint_;
   const LinkOptions options_;
+  Greeter greeter_;
+  Vigil vigil_{loop_, options_, *this};
   Loop::Chore sender_{loop_, [this] { guarded([this] { send(); }); }};
   Loop::Chore receiver_{loop_, [this] {
                           if (socket_) on_ready(EPOLLIN);
                         }};
-  Loop::Timer watchdog_{loop_, [this] { check_silence(); }};
-  Clock::time_point heard_at_;
-  std::size_t awaited_blocks_ = 0;
 
-  Pace pace_{options_.slow_after};
-  Loop::Timer alerter_{loop_, [this] { check_alerts(); }};
-  Clock::time_point alert_at_ = Clock::time_point::max();
-  bool has_given_grace_ = false;
-  std::size_t late_replies_ = 0;
   bool is_down_ = false;
   bool probes_ = false;
   Clock::time_point probe_at_;
@@ -617,9 +485,6 @@ class SocketLink final : public Link, Loop::Watcher {
   std::size_t batched_bytes_ = 0;
 
   Channel socket_;
-  protocol::PipeEnd own_end_;
-  std::size_t address_ = 0;
-  bool greeted_ = false;
   bool blocked_ = false;
   bool pinging_ = false;
 

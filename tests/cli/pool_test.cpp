@@ -2,9 +2,12 @@
 
 #include "farspan/pool.hpp"
 
+#include <netinet/in.h>
+
 #include <nlohmann/json.hpp>
 
 #include "cli/shell.hpp"
+#include "support/etcd.hpp"
 
 namespace farspan::test {
 namespace {
@@ -42,6 +45,20 @@ TEST_F(Ls, TriesEachAddressOfThePool) {
   output_of("farspan put a /dev/null");
   EXPECT_THAT(output_of("farspan ls --pool farspan://" + port.address() + ',' + cluster.address(1)),
               HasSubstr(" a\n"));
+}
+
+TEST_F(Status, AndAJoiningNodeMayStartBeforeThePool) {
+  const ReservedPort port(INADDR_LOOPBACK);
+  const std::string address = "127.0.0.1:" + std::to_string(port.number);
+  const auto asker = start("exec farspan status --wait-for-nodes 2 --pool $1", {address});
+  const auto putter = start("echo x | farspan put a - --pool $1", {address});
+  const auto joiner =
+      start("exec farspan serve --memory 8MiB --listen 127.0.0.1:0 --join $1", {address});
+  const auto host = start("sleep 0.3; exec farspan serve --memory 8MiB --listen $1", {address});
+  EXPECT_THAT(asker->finish().out, HasSubstr("Nodes: 2 of 2 up"));
+  EXPECT_EQ(putter->finish().status, 0);
+  EXPECT_TRUE(fails(run("farspan status --wait-for-nodes 3 --timeout 500ms --pool $1", {address}),
+                    1, "only 2 of 3 nodes are up"));
 }
 
 TEST_F(Rm, FreesARegionAndNamesAMissingOne) {

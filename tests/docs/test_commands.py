@@ -11,7 +11,6 @@ ELSEWHERE = "docs/block.md"
 GPU_PAGES = ("README.md", "docs/doctor.md", "docs/plan.md", "docs/topology.md")
 
 ADAPTATIONS = {
-    r" &( sleep 1)?( +#.*)?$": "",  # The stage waits for each node.
     r" (/etc|/mnt|/var/lib)/": r" root/\1/",
     r"root//etc/farspan/secret/secret|(?<=--secret-file )/secret": "secret",
     r"--pool farspan ": "--pool ram-1 ",

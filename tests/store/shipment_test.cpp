@@ -37,8 +37,9 @@ TEST(Shipment, RemovesAValueOnlyOnceItsHeirHasItOrHasNoRoom) {
   std::vector<Descriptor> listeners;
   listeners.push_back(transport::listen_on(transport::resolve({"127.0.0.1", 0}, 1s).front()));
   const protocol::NodeRef heir{2, transport::bound_address(listeners[0].get()).numeric().text()};
-  const transport::Server server({{heir.id, heir.address}}, std::move(listeners),
-                                 [&] { return std::make_unique<Heir>(manner); });
+  transport::Server server({{heir.id, heir.address}}, std::move(listeners),
+                           [&] { return std::make_unique<Heir>(manner); });
+  server.start();
   node::SlabTable slabs(64_MiB);
   const node::Tenant tenant("default");
   node::StoreHall hall(slabs, "", 0);

@@ -235,7 +235,10 @@ void Fabric::add(ibv_device& device, const std::vector<std::string>& wanted,
   const auto names_a_port = [&](const std::string& text) { return text.starts_with(name + ':'); };
   if (!is_named(name) && std::none_of(wanted.begin(), wanted.end(), names_a_port)) return;
   if (device.transport_type != IBV_TRANSPORT_IB) {
-    return obstacles.push_back(name + " is neither InfiniBand nor RoCE");
+    return obstacles.push_back(
+        name +
+        " is neither InfiniBand nor RoCE (an Intel NIC changes to RoCE with devlink's "
+        "enable_iwarp and enable_roce)");
   }
   Adapter& adapter = adapters_.emplace_back();
   adapter.name = name;

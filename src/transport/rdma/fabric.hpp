@@ -24,6 +24,12 @@ struct Adapter {
   std::size_t index = 0;
   ibv_device_attr limits{};
   Owned<ibv_context, &Verbs::close_device> context;
+
+  /// Whether a failure carries the id of the work that failed, as on Mellanox's NICs and Soft-RoCE.
+  /// irdma and bnxt_re give that of the oldest work since the last signalled one.
+  [[nodiscard]] bool names_failed_work() const {
+    return limits.vendor_id == 0x02c9 || limits.vendor_id == 0x15b3 || limits.vendor_id == 0xffffff;
+  }
 };
 
 class Fabric;

@@ -141,13 +141,15 @@ QueuePair::QueuePair(Completions& completions, const Nic& nic, const std::string
     fail_errno("start a queue pair on " + nic.name, failure);
   }
   const ibv_port_attr port = nic.state();
+  // bnxt_re holds the reads that it answers against the limit of those that it starts.
+  const int reads = std::min(adapter.limits.max_qp_rd_atom, adapter.limits.max_qp_init_rd_atom);
   end_ = {.gid = gid,
           .lid = port.lid,
           .partition = membership.key,
           .number = pair_->qp_num,
           .first_sequence = static_cast<std::uint32_t>(random_id()) & kSequenceMask,
           .mtu = bytes_of_mtu(port.active_mtu),
-          .reads = static_cast<std::uint8_t>(std::clamp(adapter.limits.max_qp_rd_atom, 1, 128))};
+          .reads = static_cast<std::uint8_t>(std::clamp(reads, 1, 128))};
 }
 
 void QueuePair::join(const protocol::RdmaEnd& other, std::function<void(const Error*)> done) {

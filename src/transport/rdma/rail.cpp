@@ -199,6 +199,7 @@ void Rail::start(Flight& flight) {
   flight.first_work = pair.added() + 1;
   flight.is_write() ? start_write(flight) : start_read(flight);
   flight.last_work = pair.added();
+  if (!parts_.hub.fabric.nics()[nic_].adapter->names_failed_work()) pair.signal();
   if (!flight.is_direct) flight.exchange->memory = nullptr;
   if (was_idle) {
     worked_at_ = Clock::now();

@@ -2,11 +2,13 @@
 // PREFIX/commits/. Each key that expires has a lease of its own.
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/system.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "control/catalog.hpp"
 #include "control/etcd_gateway.hpp"
+#include "control/keys.hpp"
 
 namespace farspan::control {
 namespace etcd {
@@ -19,6 +21,9 @@ constexpr std::uint64_t kLongestLeaseSeconds = 9'000'000'000;
 /// Receipts share a lease, which is used only while it will far outlast a call.
 constexpr Duration kReceiptLifetime = 2min;
 constexpr Duration kReceiptLeaseUse = 1min;
+constexpr const char* kGoneBack =
+    "etcd has gone back to an earlier state, as after a restore from a snapshot, so its records no "
+    "longer fit what the nodes hold; finish reading through open handles, and restart every node";
 
 Clock::time_point new_deadline() { return Clock::now() + kCallLimit; }
 
@@ -57,6 +62,10 @@ class EtcdCatalog final : public Catalog {
     Reply reply = ask(get_request(keys_ + key), new_deadline());
     if (reply.entries.empty()) return std::nullopt;
     reply.entries.front().key = key;
+    if (key == key::kPool) {
+      const std::lock_guard lock(mutex_);
+      if (pool_.empty()) pool_ = reply.entries.front().value;
+    }
     return std::move(reply.entries.front());
   }
 
@@ -74,7 +83,7 @@ class EtcdCatalog final : public Catalog {
                           receipt_lease(deadline)};
     while (true) {
       const std::vector<Lease> leases = grant_leases(change, deadline);
-      const Reply reply = gateway_.send(commit_request(keys_, change, leases, receipt), deadline);
+      const Reply reply = send(commit_request(keys_, change, leases, receipt), deadline);
       if (says(reply, "lease not found")) {
         check_receipt_lease(receipt.lease, deadline);
         continue;  // A key's lease ran out on the way.
@@ -107,8 +116,40 @@ class EtcdCatalog final : public Catalog {
   void cancel_all() override { gateway_.cancel_all(); }
 
  private:
+  /// Passes on no reply that is older than one which came before the request. An old record would
+  /// have this node free slabs that are in use, and give out an epoch twice.
+  Reply send(const Request& request, Clock::time_point deadline) {
+    while (true) {
+      if (has_gone_back_) fail_away(kGoneBack);
+      std::int64_t reached = revision_;
+      Reply reply = gateway_.send(request, deadline);
+      if (!request.is_linearizable || reply.error_code != 0) return reply;
+      if (reply.revision < reached) {
+        check_history(reached, deadline);
+        continue;
+      }
+      while (reached < reply.revision &&
+             !revision_.compare_exchange_weak(reached, reply.revision)) {
+      }
+      return reply;
+    }
+  }
+
+  /// Returns if etcd is up to date after all: a member that was paused can give one stale reply.
+  void check_history(std::int64_t reached, Clock::time_point deadline) {
+    const Reply now = checked(gateway_.send(get_request(keys_ + key::kPool), deadline));
+    if (now.revision >= reached) return;
+    const std::lock_guard lock(mutex_);
+    if (now.entries.empty() || now.entries.front().value != pool_) {
+      fail_away(fmt::format("etcd is at revision {} and had reached {}, so it has lost its data",
+                            now.revision, reached));
+    }
+    // For good, since others' writes may soon hide it.
+    if (!has_gone_back_.exchange(true)) log::warning("{}", kGoneBack);
+  }
+
   Reply ask(const Request& request, Clock::time_point deadline) {
-    return checked(gateway_.send(request, deadline));
+    return checked(send(request, deadline));
   }
 
   /// Nothing if etcd dropped that revision meanwhile.
@@ -116,8 +157,8 @@ class EtcdCatalog final : public Catalog {
     std::vector<Entry> entries;
     std::int64_t revision = 0;
     for (std::string first = prefix;; first = keys_ + entries.back().key + '\0') {
-      Reply page = gateway_.send(range_request(first, end_of_prefix(prefix), kPageKeys, revision),
-                                 new_deadline());
+      Reply page =
+          send(range_request(first, end_of_prefix(prefix), kPageKeys, revision), new_deadline());
       if (says(page, "has been compacted")) return std::nullopt;
       page = checked(std::move(page));
       if (revision == 0) revision = page.revision;
@@ -173,8 +214,13 @@ class EtcdCatalog final : public Catalog {
   const std::string root_;
   const std::string keys_ = root_ + "catalog/";
 
+  /// The highest that a linearizable reply has had.
+  std::atomic<std::int64_t> revision_ = 0;
+  std::atomic<bool> has_gone_back_ = false;
+
   std::mutex mutex_;
-  Lease receipt_lease_ = 0;                  // Guarded by `mutex_`.
+  std::string pool_;         // The first that it was seen to hold. Guarded by `mutex_`.
+  Lease receipt_lease_ = 0;  // Guarded by `mutex_`.
   Clock::time_point receipt_lease_until_{};  // Guarded by `mutex_`.
 };
 

@@ -27,9 +27,6 @@ constexpr const char* kNeedsLeader = "Grpc-Metadata-hasleader: true";
 constexpr const char* kNoUsers =
     "; Farspan cannot log in as a user, so run `etcdctl auth disable` and admit clients with "
     "--client-cert-auth";
-constexpr const char* kGoneBack =
-    "etcd has gone back to an earlier state, as after a restore from a snapshot, so its records no "
-    "longer fit what the nodes hold; finish reading through open handles, and restart every node";
 
 /// Whether another member, or the same one later, may answer otherwise.
 bool is_passing(const Reply& reply) {
@@ -57,8 +54,6 @@ Gateway::Gateway(const EtcdOptions& options)
 }
 
 Reply Gateway::send(const Request& request, Clock::time_point deadline) {
-  if (has_gone_back_) fail_away(kGoneBack);
-  const std::int64_t reached = revision_;
   std::vector<Tries> members(urls_.size());
   const auto count = [&](Kind kind) -> std::size_t {
     return std::ranges::count(members, kind, &Tries::last);
@@ -74,7 +69,6 @@ Reply Gateway::send(const Request& request, Clock::time_point deadline) {
           log::info("now using etcd at {}; {}: {}", urls_[member], urls_[first],
                     members[first].cause);
         }
-        if (request.is_linearizable && reply->error_code == 0) check_history(*reply, reached);
         return std::move(*reply);
       }
     }
@@ -83,21 +77,6 @@ Reply Gateway::send(const Request& request, Clock::time_point deadline) {
     }
     if (count(Kind::answered) + count(Kind::silent) > 0) hoped_at = Clock::now();
     if (Clock::now() - hoped_at > kPatienceWithNobody) fail_away(describe(members));
-  }
-}
-
-/// An old record would have this node free slabs that are in use, and give out an epoch twice.
-void Gateway::check_history(const Reply& reply, std::int64_t reached) {
-  // For good, since others' writes may soon hide it. An etcd without our keys may be the wrong one.
-  if (reply.revision < reached && !reply.entries.empty() && !has_gone_back_.exchange(true))
-    log::warning("{}", kGoneBack);
-  if (has_gone_back_) fail_away(kGoneBack);
-  if (reply.revision < reached) {
-    fail_away(fmt::format("etcd is at revision {} and had reached {}, so it has lost data",
-                          reply.revision, reached));
-  }
-  std::int64_t known = reached;
-  while (known < reply.revision && !revision_.compare_exchange_weak(known, reply.revision)) {
   }
 }
 

@@ -37,7 +37,6 @@ class Gateway {
                                   Clock::time_point deadline, Tries& tries);
   HttpResult post(const std::string& url, const std::string& body, const HttpLimits& limits);
   bool is_same_cluster(const std::string& cluster);
-  void check_history(const Reply& reply, std::int64_t reached);
   void check_cancelled() const;
   [[nodiscard]] std::string describe(const std::vector<Tries>& members) const;
 
@@ -47,9 +46,6 @@ class Gateway {
   std::atomic<std::size_t> favourite_ = 0;
   std::atomic<bool> is_cancelled_ = false;
   Bell cancelled_;
-  /// The highest that a linearizable reply has had.
-  std::atomic<std::int64_t> revision_ = 0;
-  std::atomic<bool> has_gone_back_ = false;
 
   std::mutex mutex_;
   std::vector<std::unique_ptr<HttpClient>> idle_;  // Guarded by `mutex_`.

@@ -1,12 +1,15 @@
 #include <fcntl.h>
 #include <gmock/gmock.h>
 
+#include <deque>
 #include <future>
 
+#include "base/fail.hpp"
 #include "base/units.hpp"
 #include "catalog/counter.hpp"
 #include "catalog/http_server.hpp"
 #include "control/etcd_gateway.hpp"
+#include "control/identity.hpp"
 #include "support/etcd.hpp"
 #include "support/expect_error.hpp"
 
@@ -85,6 +88,7 @@ TEST(EtcdAway, WithoutQuorumUntilItIsBack) {
 class EtcdGoesBack : public ::testing::Test {
  protected:
   EtcdGoesBack() {
+    found_pool(*catalog, 1);
     catalog->commit({.puts = {{"a", "old"}}});
     etcd.member(0).freeze();
     std::filesystem::copy(data, data + ".other", std::filesystem::copy_options::recursive);
@@ -107,7 +111,7 @@ class EtcdGoesBack : public ::testing::Test {
 
 TEST_F(EtcdGoesBack, ToABackupThatIsNeverTrusted) {
   swap_data();
-  EXPECT_ERROR(unavailable, "gone back to an earlier state", catalog->get("a"));
+  EXPECT_ERROR(unavailable, "gone back to an earlier state", catalog->get("not in the backup"));
   const auto restarted = make_etcd_catalog({etcd.urls()});
   EXPECT_EQ(restarted->get("a").value().value, "old");
   for (int i = 0; i < 5; ++i) restarted->commit({.puts = {{"b", ""}}});
@@ -119,9 +123,25 @@ TEST_F(EtcdGoesBack, ToABackupThatIsNeverTrusted) {
 TEST_F(EtcdGoesBack, ToNothingUntilItsDataReturns) {
   std::filesystem::remove_all(data + ".other/member");
   swap_data();
-  EXPECT_ERROR(unavailable, "it has lost data", catalog->get("a"));
+  EXPECT_ERROR(unavailable, "it has lost its data", catalog->get("a"));
+  found_pool(*make_etcd_catalog({etcd.urls()}), 2);
+  EXPECT_ERROR(unavailable, "it has lost its data", catalog->get("a"));
   swap_data();
   EXPECT_EQ(catalog->get("a").value().value, "newest");
+}
+
+TEST(EtcdStaleReply, IsAskedForAgain) {
+  std::deque<int> revisions{7, 5, 7, 8};
+  const test::HttpServer member([&](const auto&, const auto&) {
+    const int revision = revisions.front();
+    if (revisions.size() > 1) revisions.pop_front();
+    return test::http_reply(200, fmt::format(R"({{"header":{{"cluster_id":"1","revision":"{0}"}},)"
+                                             R"("kvs":[{{"key":"YQ==","mod_revision":"{0}"}}]}})",
+                                             revision));
+  });
+  const auto catalog = make_etcd_catalog({member.url()});
+  EXPECT_EQ(catalog->get("a").value().revision, 7);
+  EXPECT_EQ(catalog->get("a").value().revision, 8);
 }
 
 TEST(EtcdLearner, IsPassedOver) {

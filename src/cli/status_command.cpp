@@ -135,15 +135,22 @@ std::string as_text(const PoolStatus& status, const Summary& summary) {
 }
 
 PoolStatus status_once_up(Client& client, std::uint64_t wanted) {
-  const Pool pool = client.connect();
   const Clock::time_point start = Clock::now();
+  const auto is_late = [&] { return Clock::now() - start >= *client.settings.timeout; };
+  std::optional<Pool> pool;
   for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
-    PoolStatus status = pool.status();
-    const std::uint64_t up = std::ranges::count(status.nodes, true, &NodeInfo::up);
-    if (up >= wanted) return status;
-    if (Clock::now() - start >= *client.settings.timeout) {
-      fail(ErrorCode::timed_out, "only {} of {} nodes are up after {}; --timeout gives them longer",
-           up, wanted, format_duration(*client.settings.timeout));
+    try {
+      if (!pool) pool = client.connect();
+      PoolStatus status = pool->status();
+      const std::uint64_t up = std::ranges::count(status.nodes, true, &NodeInfo::up);
+      if (up >= wanted) return status;
+      if (is_late()) {
+        fail(ErrorCode::timed_out,
+             "only {} of {} nodes are up after {}; --timeout gives them longer", up, wanted,
+             format_duration(*client.settings.timeout));
+      }
+    } catch (const Error& error) {
+      if (wanted == 0 || error.code() != ErrorCode::unavailable || is_late()) throw;
     }
     std::this_thread::sleep_for(pause);
   }

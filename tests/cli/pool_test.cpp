@@ -61,6 +61,15 @@ TEST_F(Status, AndAJoiningNodeMayStartBeforeThePool) {
                     1, "only 2 of 3 nodes are up"));
 }
 
+TEST_F(Status, WaitsForAFirstNodeLongerThanOtherCommandsDo) {
+  const ReservedPort port(INADDR_LOOPBACK);
+  const std::string address = "127.0.0.1:" + std::to_string(port.number);
+  const auto asker = start("exec farspan status --wait-for-nodes 1 --pool $1", {address});
+  EXPECT_TRUE(fails(run("sleep 0.5; farspan status --pool $1", {address}), 1, "refused"));
+  const auto host = start("exec farspan serve --memory 8MiB --listen $1", {address});
+  EXPECT_THAT(asker->finish().out, HasSubstr("Nodes: 1 of 1 up"));
+}
+
 TEST_F(Rm, FreesARegionAndNamesAMissingOne) {
   start_pool(2);
   make_file("in", 5_MiB);

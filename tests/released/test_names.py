@@ -11,6 +11,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -26,8 +27,12 @@ def cpp_names():
     command = ["ctags-universal", "--options=NONE", "--quiet", "--output-format=json", "--sort=no"]
     command += ["--kinds-c++=cefgmpstv", "--fields=+a", "--language-force=c++"]
     command += ["-D", "FARSPAN_API=", "-D", "FARSPAN_ANYWHERE=", "-D", "requires(...)="]
-    command += sorted((ROOT / "include/farspan").glob("*.hpp"))
-    said = subprocess.check_output(command, stderr=subprocess.DEVNULL)
+    text = "".join(path.read_text() for path in sorted((ROOT / "include/farspan").glob("*.hpp")))
+    with tempfile.NamedTemporaryFile("w") as file:
+        # ctags overlooks a field of such a type.
+        file.write(re.sub(r"std::function<[^;{]*?\)>", "Function", text))
+        file.flush()
+        said = subprocess.check_output([*command, file.name], stderr=subprocess.DEVNULL)
     hidden, places = set(), collections.Counter()
     for tag in map(json.loads, said.splitlines()):
         scope, name = tag.get("scope", ""), tag["name"]
@@ -75,6 +80,9 @@ def describe(title, module, name):
         bodies = {part.name: part for part in node.body if hasattr(part, "name")}
         for part in node.body:
             for own in names_of(part):
+                if own == "__init__":
+                    fields = re.findall(r"self\.([a-z]\w*)(?::.*)? = ", ast.unparse(part))
+                    yield from ((title, field) for field in fields)
                 if own == "__init__" and name in MADE_BY_USERS:
                     yield from parameters(title, part)
                 elif not own.startswith("_"):

@@ -11,6 +11,40 @@ namespace {
 constexpr std::size_t kCipherBytes = 128_KiB;
 constexpr std::size_t kHandshakeBytes = 2_KiB;
 
+// Without privileges, the kernel cannot fault in the pages of a mapping, and a call that meets one
+// moves nothing. These two then go through a buffer, so that it is this thread that touches them.
+
+std::size_t size_of_detour(std::span<iovec> parts) {
+  std::size_t size = 0;
+  for (const iovec& part : parts) size += part.iov_len;
+  return std::min<std::size_t>(size, 64_KiB);
+}
+
+ssize_t send_from_copy(int socket, std::span<iovec> parts, int flags, int descriptor) {
+  std::vector<std::byte> copy(size_of_detour(parts));
+  std::size_t at = 0;
+  for (const iovec& part : parts) {
+    const std::size_t size = std::min(part.iov_len, copy.size() - at);
+    std::copy_n(static_cast<const std::byte*>(part.iov_base), size, copy.data() + at);
+    at += size;
+  }
+  iovec whole{copy.data(), copy.size()};
+  return send_some(socket, {&whole, 1}, flags, descriptor);
+}
+
+ssize_t receive_by_copy(int socket, std::span<iovec> parts, std::deque<Descriptor>* descriptors) {
+  std::vector<std::byte> copy(size_of_detour(parts));
+  iovec whole{copy.data(), copy.size()};
+  const ssize_t got = receive_some(socket, {&whole, 1}, descriptors);
+  std::span<const std::byte> rest(copy.data(), std::max<ssize_t>(got, 0));
+  for (const iovec& part : parts) {
+    const std::size_t size = std::min(part.iov_len, rest.size());
+    std::copy_n(rest.data(), size, static_cast<std::byte*>(part.iov_base));
+    rest = rest.subspan(size);
+  }
+  return got;
+}
+
 }  // namespace
 
 void Channel::DeletePipe::operator()(dpdk::Pipe* pipe) const { delete pipe; }
@@ -32,12 +66,15 @@ void Channel::start_pipe(OwnedPipe pipe) {
 }
 
 ssize_t Channel::put(std::span<iovec> parts, int flags, int descriptor) {
-  return pipe_ ? pipe_->send(parts, (flags & MSG_MORE) != 0)
-               : send_some(fd(), parts, flags, descriptor);
+  if (pipe_) return pipe_->send(parts, (flags & MSG_MORE) != 0);
+  const ssize_t sent = send_some(fd(), parts, flags, descriptor);
+  return sent != -EFAULT ? sent : send_from_copy(fd(), parts, flags, descriptor);
 }
 
 ssize_t Channel::get(std::span<iovec> parts, std::deque<Descriptor>* descriptors) {
-  return pipe_ ? pipe_->receive(parts) : receive_some(fd(), parts, descriptors);
+  if (pipe_) return pipe_->receive(parts);
+  const ssize_t got = receive_some(fd(), parts, descriptors);
+  return got != -EFAULT ? got : receive_by_copy(fd(), parts, descriptors);
 }
 
 ssize_t Channel::send_file(int file, off_t offset, std::size_t size) {

@@ -60,6 +60,11 @@ class Buffers {
     std::size_t rank_ = 0;
   };
 
+  void drop_spares() {
+    spares_ = {};
+    spare_bytes_ = 0;
+  }
+
  private:
   static constexpr std::size_t kMaxSpareBytes = 32_MiB;
 

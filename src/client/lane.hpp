@@ -66,10 +66,19 @@ class Lane {
 
  private:
   static constexpr std::size_t kSpareSteps = 512;
+  static constexpr Duration kSpareLifetime = std::chrono::seconds(5);
 
   void tidy() {
     retired_.clear();
     while (spare_steps_.size() > kSpareSteps) spare_steps_.pop_back();
+    if (!std::exchange(has_spares_, true)) thinner_.fire_by(Clock::now() + kSpareLifetime);
+  }
+
+  /// Otherwise a lane would come to hold the most that it has ever needed of every size.
+  void drop_spares() {
+    has_spares_ = false;
+    spare_steps_.clear();
+    buffers_.drop_spares();
   }
 
   const std::size_t index_;
@@ -84,6 +93,8 @@ class Lane {
   Step::List spare_steps_;
   std::vector<std::shared_ptr<void>> retired_;
   transport::Loop::Chore tidier_{loop_, [this] { tidy(); }};
+  transport::Loop::Timer thinner_{loop_, [this] { drop_spares(); }};
+  bool has_spares_ = false;
 };
 
 }  // namespace farspan::client

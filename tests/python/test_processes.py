@@ -1,6 +1,8 @@
+import ctypes
 import multiprocessing
 import operator
 import pickle
+import time
 
 import farspan
 import pytest
@@ -65,3 +67,21 @@ def test_an_embedded_pool_says_that_it_is_private():
     region = farspan.connect("embedded", embedded_memory="8MiB").create("r", 1)
     assert "farspan serve" in str(in_forked_child(lambda: region.read(0, 1)))
     assert region.read(0, 1) == b"\0"
+
+
+def test_a_client_gives_its_spare_buffers_back():
+    class Heap(ctypes.Structure):
+        _fields_ = [(name, ctypes.c_size_t) for name in "a b c d mapped f g used i j".split()]
+
+    def heap_bytes():
+        ask = ctypes.CDLL(None).mallinfo2
+        ask.restype = Heap
+        return ask().mapped + ask().used
+
+    with farspan.connect("embedded", embedded_memory="128MiB") as pool:
+        region, data = pool.create("r", "32MiB", key=bytes(32)), bytes(32 << 20)
+        region.write(0, data)
+        busy, limit = heap_bytes(), time.monotonic() + 30
+        while heap_bytes() > busy - (4 << 20):
+            assert time.monotonic() < limit
+            time.sleep(0.1)

@@ -66,6 +66,7 @@ python: .venv/installed ## Install the Python package in .venv (PYTHON=python3)
 wheel: build/venv/wheel/ready ## Build a wheel in dist/ that carries its libraries
 	@scripts/install-packages build python
 	rm -rf dist build/wheel
+	@echo 'Compiling the wheel, which takes some minutes.'
 	build/venv/wheel/bin/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir build/wheel .
 	PATH="$(CURDIR)/build/venv/wheel/bin:$$PATH" auditwheel repair --exclude 'librte_*' \
 	  --wheel-dir dist build/wheel/*.whl

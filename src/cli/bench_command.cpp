@@ -87,17 +87,17 @@ void add_io_command(Command& parent) {
   command.add({.name = "--op",
                .placeholder = "read|write",
                .help = "What to measure",
-               .required = true,
+               .fallback = "read",
                .assign = [&options](std::string_view text) { options.op = parse_op(text); }});
   command.add({.name = "--size",
                .placeholder = "SIZE",
                .help = "The bytes of one transfer",
-               .required = true,
+               .fallback = "1MiB",
                .assign = size_into(options.size)});
   command.add({.name = "--depth",
                .placeholder = "N",
                .help = "How many transfers are under way at once",
-               .required = true,
+               .fallback = std::to_string(options.depth),
                .assign = count_into(options.depth)});
   command.add({.name = "--seconds",
                .placeholder = "S",

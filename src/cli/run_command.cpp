@@ -35,6 +35,7 @@ struct Run : Client {
            "its URL");
     }
     options.prefetch = !has_no_prefetch;
+    options.warns = !is_quiet && !json;
     {
       Pool pool = connect();
       with_context([] { return "cannot run a program on far memory"; },

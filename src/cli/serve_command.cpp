@@ -34,6 +34,23 @@ void name_what_is_left(const std::vector<Holding>& left) {
                              [](const Holding& each) { return !each.redundant; }));
 }
 
+/// etcd or the first node may have been started at the same moment. Nothing if `stop` comes first.
+std::optional<Node> serve_once_pool_is_there(const NodeSettings& settings, const sigset_t& stop) {
+  constexpr Duration kPatience = 10s;
+  const Clock::time_point end = Clock::now() + kPatience;
+  for (bool is_first = true;; is_first = false) {
+    try {
+      return serve(settings);
+    } catch (const Error& error) {
+      const bool joins = settings.join || settings.etcd;
+      if (!joins || error.code() != ErrorCode::unavailable || Clock::now() >= end) throw;
+      if (is_first) log::info("{}; trying for {}", error.what(), format_duration(kPatience));
+    }
+    const timespec pause{0, 200'000'000};
+    if (sigtimedwait(&stop, nullptr, &pause) > 0) return std::nullopt;
+  }
+}
+
 int serve_until_stopped(const NodeSettings& given) {
   log::set_level(log::Level::info);
   const NodeSettings settings = resolve(given);
@@ -45,15 +62,16 @@ int serve_until_stopped(const NodeSettings& given) {
   sigaddset(&stop, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
 
-  Node node = serve(settings);
+  std::optional<Node> node = serve_once_pool_is_there(settings, stop);
+  if (!node) return kFine;
   // Nobody may be listening, and that is no reason to stop.
-  (void)files::write_all(STDOUT_FILENO, fmt::format("ready {}\n", node.url()));
+  (void)files::write_all(STDOUT_FILENO, fmt::format("ready {}\n", node->url()));
 
   int signal = 0;
   sigwait(&stop, &signal);
   log::info("stopping on {}; moving slabs away for up to {}, or until another signal",
             signal == SIGINT ? "SIGINT" : "SIGTERM", format_duration(*settings.drain_timeout));
-  name_what_is_left(node.drain([&] {
+  name_what_is_left(node->drain([&] {
     const timespec no_wait{};
     return sigtimedwait(&stop, nullptr, &no_wait) > 0;
   }));

@@ -32,6 +32,11 @@ Descriptor listen_on_tcp(const NodeSettings& settings) {
   return transport::listen_on(address);
 }
 
+bool is_on_own_loopback(const NodeRef& node) {
+  const auto addresses = transport::Endpoint::tcp(node.address, node.id, Fleet::kSilence).addresses;
+  return !addresses.empty() && addresses.front().is_loopback();
+}
+
 std::string advertised_address(const NodeSettings& settings, const SocketAddress& bound,
                                const std::optional<NodeRef>& catalog_host) {
   HostPort address = bound.numeric();
@@ -156,8 +161,11 @@ std::optional<NodeRef> Node::find_pool(const NodeSettings& settings, bool is_on_
     const control::Roster roster(*catalog_);
     const std::string machine = introduce(settings, self_).machine;
     for (const control::Member& member : roster.members()) {
-      if (member.up && member.record.machine != machine)
-        refuse("one of its nodes is", member.record.node.address);
+      const NodeRef& other = member.record.node;
+      // Containers and namespaces of one machine do not share their loopback.
+      const bool is_apart = member.record.machine != machine ||
+                            (!is_on_own_loopback(other) && !transport::is_local(other.id));
+      if (member.up && is_apart) refuse("one of its nodes is", other.address);
     }
   }
   return host;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "farspan/error.hpp"
+#include "base/fail.hpp"
 #include "farspan/units.hpp"
 
 namespace farspan::transport {
@@ -19,7 +19,11 @@ auto allowing_for_start(Duration limit, Greet greet) {
     try {
       return greet();
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::unavailable || Clock::now() + pause >= end) throw;
+      if (error.code() != ErrorCode::unavailable) throw;
+      if (Clock::now() + pause >= end) {
+        fail(error.code(), "{}; does `farspan serve` run there, and --listen on that address?",
+             error.what());
+      }
     }
     std::this_thread::sleep_for(pause);
   }

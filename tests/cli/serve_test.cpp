@@ -127,6 +127,28 @@ TEST_F(Serve, NamesAnAddressThatIsTakenOrMalformed) {
   EXPECT_TRUE(fails(run("farspan serve --memory 8MiB --listen 127.0.0.1:70000"), 2, "70000"));
 }
 
+TEST_F(Serve, WaitsForEtcdAndStaysOffLoopbackIfOtherNodesAreElsewhere) {
+  write("hosts.sh", R"(set -e
+    mount -t tmpfs none /run
+    ip link set lo up
+    ip netns add far
+    ip link add near type veth peer name far netns far
+    ip address add 192.0.2.1/24 dev near && ip link set near up
+    for step in 'address add 192.0.2.2/24 dev far' 'link set far up' 'link set lo up'; do
+      ip -n far $step
+    done
+    serve='farspan serve --memory 8MiB --etcd 192.0.2.1'
+    $serve --listen 192.0.2.1 --insecure >/dev/null 2>log &
+    until grep -q 'trying for' log; do sleep 0.05; done
+    etcd --listen-client-urls http://192.0.2.1:2379 --advertise-client-urls http://192.0.2.1:2379 \
+      --heartbeat-interval 10 --election-timeout 100 &>/dev/null &
+    farspan status --pool 192.0.2.1 --wait-for-nodes 1 >/dev/null
+    timeout 20 ip netns exec far $serve)");
+  EXPECT_TRUE(fails(run("PATH=$PATH:/usr/sbin unshare --map-root-user --net --mount --pid --fork "
+                        "--mount-proc bash hosts.sh"),
+                    2, "could not reach this node on loopback; add --listen"));
+}
+
 TEST_F(Serve, FailsIfThePoolToJoinIsUnreachable) {
   const ClosedPort port;
   EXPECT_TRUE(fails(run(kServe + ("--join farspan://" + port.address())), 1, port.address()));

@@ -27,8 +27,8 @@ TEST_F(Usage, EveryCommandHasHelpWithExamplesAndIsInTheManual) {
     EXPECT_THAT(help, HasSubstr("Usage: farspan " + command));
     EXPECT_THAT(help, HasSubstr("Examples:\n  farspan " + command));
   }
-  EXPECT_THAT(output_of("farspan bench io -h"),
-              HasSubstr("Usage: farspan bench io --op read|write --size SIZE --depth N"));
+  EXPECT_THAT(output_of("farspan serve -h"),
+              HasSubstr("Usage: farspan serve --memory SIZE"));
 }
 
 TEST_F(Usage, HelpShowsEachSettingWithItsVariableAndDefault) {

@@ -259,6 +259,52 @@ def test_without_full_userfaultfd_it_refuses_and_names_the_fix(cluster):
     assert subprocess.check_output([*UNPRIVILEGED, *python(code)]) == b"False EFAULT\n"
 
 
+@pytest.mark.parametrize("transport", ["tcp", "shm"])
+def test_without_full_userfaultfd_a_mapping_still_serves_as_our_own_buffer(transport):
+    code = """
+        import farspan, os, sys, uuid
+        from concurrent.futures import ThreadPoolExecutor
+        pool = farspan.connect("embedded", embedded_memory="256MiB", transport=sys.argv[1])
+        data = os.urandom(12 << 20)
+        source, copy = pool.create("source", len(data)), pool.create("copy", len(data))
+        source.write(0, data)
+        mapped = memoryview(source.map("4MiB"))
+        def blank():
+            return memoryview(pool.create_scratch(len(data)).map("4MiB"))
+
+        copy.write(0, mapped)
+        copy.read_into(0, target := blank())
+        assert bytes(target) == data
+        store = pool.store("kv")
+        store.put("key", mapped)
+        assert all(store.get_batch(["key"], [target := blank()]).result().ok)
+        assert bytes(target) == data
+
+        name, buffers = uuid.uuid4().hex, [mapped, blank()]
+        def run(rank):
+            with farspan.join(name, rank, 2, transport=sys.argv[1]) as group:
+                group.receive(buffers[1], 0) if rank else group.send(buffers[0], 1)
+        list(ThreadPoolExecutor(2).map(run, range(2)))
+        assert bytes(buffers[1]) == data
+    """
+    subprocess.run([*UNPRIVILEGED, *python(code), transport], check=True)
+
+
+def test_a_program_that_jumps_about_is_warned_and_may_go_on(cluster):
+    code = """
+        import random, select, sys
+        memory = bytearray(b"x") * (64 << 20)
+        while not select.select([sys.stdin], [], [], 0)[0]:
+            assert memory[random.randrange(len(memory))]
+    """
+    line = command(cluster, "16MiB", *python(code), flags=["--transport", "shm"])
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["timeout", "60", *line], **pipes) as child:
+        assert "a --budget nearer to the 64" in child.stderr.readline()
+        assert "fetched" in child.communicate()[1]
+    assert child.returncode == 0
+
+
 def test_where_userfaultfd_is_forbidden_the_message_says_how_to_allow_it():
     code = """
         import ctypes, farspan, platform, struct

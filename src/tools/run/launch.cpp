@@ -13,9 +13,11 @@
 
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/pages.hpp"
 #include "base/system.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "tools/run/terms.hpp"
 
 namespace farspan::run {
@@ -68,12 +70,44 @@ void end_direct_io() {
   }
 }
 
-/// `signals` are blocked.
-void await_program(pid_t child, const sigset_t& signals, Report& report) {
+/// Says once that the program keeps waiting for single pages.
+class Lookout {
+ public:
+  static constexpr timespec kPeriod{3, 0};
+
+  explicit Lookout(const Tally& tally) : tally_(tally) {}
+
+  void look() {
+    constexpr std::uint64_t kManyASecond = 1000;
+    const std::uint64_t faults = growth(faults_, tally_.faults);
+    const std::uint64_t bytes = growth(bytes_, tally_.bytes_read);
+    const std::uint64_t rate = faults / kPeriod.tv_sec;
+    if (rate < kManyASecond || bytes < faults * 1_KiB || bytes > faults * 32_KiB) return;
+    if (std::exchange(has_warned_, true)) return;
+    log::warning(
+        "the program faults {} times a second on pages that could not be foreseen; a --budget "
+        "nearer to the {} that it has allocated would make it faster",
+        rate, format_size(tally_.peak_bytes));
+  }
+
+ private:
+  static std::uint64_t growth(std::uint64_t& last, std::uint64_t now) {
+    return now - std::exchange(last, now);
+  }
+
+  const Tally& tally_;
+  std::uint64_t faults_ = 0;
+  std::uint64_t bytes_ = 0;
+  bool has_warned_ = false;
+};
+
+/// `signals` are blocked. `lookout` may be null.
+void await_program(pid_t child, const sigset_t& signals, Lookout* lookout, Report& report) {
   rusage usage{};
   while (wait4(child, &report.wait_status, WNOHANG, &usage) == 0) {
     siginfo_t facts{};
-    const int number = sigwaitinfo(&signals, &facts);
+    const int number = sigtimedwait(&signals, &facts, &Lookout::kPeriod);
+    if (number < 0 && errno == EAGAIN && lookout != nullptr) lookout->look();
     // Those from the terminal reach it by themselves.
     if (number > 0 && number != SIGCHLD && facts.si_code != SI_KERNEL) kill(child, number);
   }
@@ -122,7 +156,8 @@ Report launch(const Options& options, const std::function<int()>& become_program
   close(STDIN_FILENO);
   close(STDOUT_FILENO);
   Report report;
-  await_program(child, signals, report);
+  Lookout lookout(tally);
+  await_program(child, signals, options.warns ? &lookout : nullptr, report);
   report.processes = tally.processes;
   report.allocations = tally.allocations;
   report.faults = tally.faults;

@@ -13,6 +13,8 @@ struct Options {
   /// Smaller allocations stay local.
   std::uint64_t threshold = 1_MiB;
   bool prefetch = true;
+  /// Whether it says so if the budget is too small for the way that the program uses its memory.
+  bool warns = true;
   CreateOptions placement{};
 };
 

@@ -201,8 +201,9 @@ Fabric::Fabric(const std::string& devices) {
   int count = 0;
   const Owned<ibv_device*, &Verbs::free_device_list> list(verbs().get_device_list(&count));
   if (!list || count == 0) {
-    fail(ErrorCode::unsupported,
-         "there is no RDMA device; check `ibv_devices`, and that a container has /dev/infiniband");
+    fail(ErrorCode::unsupported, "there is no RDMA device in `ibv_devices`{}",
+         kernel_has_devices() ? ", though the kernel has one; a container needs /dev/infiniband"
+                              : "");
   }
   std::vector<ibv_device*> all(list.get(), list.get() + count);
   std::sort(all.begin(), all.end(),

@@ -64,6 +64,11 @@ void Shares::Claim::set_waiting(bool is_waiting) {
   note(is_waiting);
 }
 
+bool Shares::Claim::is_behind() const {
+  const std::lock_guard lock(shares_.mutex_);
+  return (shares_.mark_ - account_->spent) * sharer_.weight > kMostArrears / 4;
+}
+
 void Shares::Claim::note(bool is_waiting) {
   if (std::exchange(is_waiting_, is_waiting) == is_waiting) return;
   if (is_waiting && account_->waiting++ == 0) shares_.waiting_.push_back(account_);
@@ -114,7 +119,9 @@ void Pacer::begin_turn() {
 /// Reading slowly does not slow a sender until the socket's buffer is full, which takes megabytes.
 void Pacer::keep_window() {
   if (is_contested_ && (!narrowed_for_ || *narrowed_for_ >= kNarrowingBytes)) {
-    narrow_window(socket_, uplink_.shares(Way::in).rate(), kLinkSlice);
+    // The window itself may be what keeps a heavy sharer from its share.
+    const unsigned widths = link_[1].is_behind() ? 3 : 1;
+    narrow_window(socket_, uplink_.shares(Way::in).rate(), kLinkSlice, widths);
     narrowed_for_ = 0;
   } else if (!is_contested_ && std::exchange(narrowed_for_, std::nullopt)) {
     widen_window(socket_);

@@ -36,6 +36,8 @@ class Shares {
     [[nodiscard]] std::optional<Clock::time_point> ask(bool is_small);
     void charge(std::size_t bytes);
     void set_waiting(bool is_waiting);
+    /// Whether others have had much of what was its due.
+    [[nodiscard]] bool is_behind() const;
 
    private:
     void note(bool is_waiting);

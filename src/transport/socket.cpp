@@ -79,13 +79,14 @@ void yield_to_other_traffic(int socket) {
   set_option(socket, SOL_SOCKET, SO_PRIORITY, kBulkPriority);
 }
 
-void narrow_window(int socket, double rate, Duration queue) {
+void narrow_window(int socket, double rate, Duration queue, unsigned widths) {
   tcp_info info{};
   socklen_t size = sizeof info;
   if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
   // Under load a round trip takes several times its least.
   const Duration time = 4 * std::chrono::microseconds(info.tcpi_min_rtt) + queue;
-  const double bytes = std::max({rate * to_seconds(time), 4.0 * info.tcpi_snd_mss, 1.0 * 32_KiB});
+  const double bytes =
+      widths * std::max({rate * to_seconds(time), 4.0 * info.tcpi_snd_mss, 1.0 * 32_KiB});
   set_option(socket, IPPROTO_TCP, TCP_WINDOW_CLAMP, static_cast<int>(std::min(bytes, 1.0 * 1_GiB)));
 }
 

@@ -21,9 +21,9 @@ void tune_socket(int socket, const SocketAddress& address, Duration give_up_afte
 /// Marks a TCP socket's packets as background traffic, which NICs and switches send last.
 void yield_to_other_traffic(int socket);
 
-/// Keeps what a TCP peer has on its way to what `rate` bytes a second need, and `queue` longer. The
-/// kernel forgets it whenever it tunes the socket's buffer.
-void narrow_window(int socket, double rate, Duration queue);
+/// Keeps what a TCP peer has on its way to `widths` times what `rate` bytes a second need, and
+/// `queue` longer. The kernel forgets it whenever it tunes the socket's buffer.
+void narrow_window(int socket, double rate, Duration queue, unsigned widths);
 void widen_window(int socket);
 
 /// Empty if it cannot listen there, and then errno says why.

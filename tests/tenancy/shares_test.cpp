@@ -55,8 +55,11 @@ TEST(Shares, OneThatWasIdleHasLostNothingAndSavedLittle) {
   }
   claims[0].set_waiting(true);
   EXPECT_FALSE(resting.ask(true));
+  EXPECT_TRUE(resting.is_behind());
+  EXPECT_FALSE(claims[0].is_behind());
   claims.emplace_back(shares, idle);
   EXPECT_NEAR(contend(claims, 100)[1], 52, 3);
+  EXPECT_FALSE(resting.is_behind());
 }
 
 TEST(Shares, ALinkThatIsPaidForMakesOthersWait) {

@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <sys/resource.h>
 
-#include <utility>
+#include <algorithm>
 
 #include "base/units.hpp"
 
@@ -17,6 +17,14 @@ constexpr Duration kShortestSwitch = 2us;
 /// One or two in a row are only a timer or a kernel thread.
 constexpr unsigned kFreeStrikes = 2;
 constexpr unsigned kMostStrikes = 10;
+/// While replies come quickly it makes no offers, so strikes must also lapse by themselves.
+constexpr Duration kStrikeLifetime = 10ms;
+
+long switches_so_far() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_nivcsw;
+}
 
 }  // namespace
 
@@ -29,6 +37,7 @@ bool Spinner::goes_on(Clock::time_point idle_since, Duration spin) {
   const Clock::time_point now = Clock::now();
   if (now - idle_since >= spin || now < paused_until_) return false;
   if (now - std::max(idle_since, yielded_at_) < kOfferEvery) return true;
+  if (now - std::max(yielded_at_, paused_until_) > kStrikeLifetime) strikes_ /= 2;
   if (!core_was_wanted(now)) {
     strikes_ /= 2;
     return true;
@@ -40,13 +49,11 @@ bool Spinner::goes_on(Clock::time_point idle_since, Duration spin) {
 }
 
 bool Spinner::core_was_wanted(Clock::time_point before) {
+  const long switches = switches_so_far();
   sched_yield();
   yielded_at_ = Clock::now();
-  if (yielded_at_ - before < kShortestSwitch) return false;
   // Interrupts and hypervisors take time too.
-  rusage usage{};
-  getrusage(RUSAGE_THREAD, &usage);
-  return std::exchange(switches_, usage.ru_nivcsw) != usage.ru_nivcsw;
+  return yielded_at_ - before >= kShortestSwitch && switches_so_far() != switches;
 }
 
 }  // namespace farspan::transport

@@ -20,7 +20,6 @@ class Spinner {
 
   Clock::time_point yielded_at_;
   Clock::time_point paused_until_;
-  long switches_ = 0;
   unsigned strikes_ = 0;
 };
 

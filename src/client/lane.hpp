@@ -62,6 +62,7 @@ class Lane {
   void retire(std::shared_ptr<void> operation) {
     retired_.push_back(std::move(operation));
     retired_.size() < kSpareSteps / 8 ? tidier_.schedule_lazily() : tidier_.schedule();
+    if (!std::exchange(has_spares_, true)) thinner_.fire_by(Clock::now() + kSpareLifetime);
   }
 
  private:
@@ -71,7 +72,6 @@ class Lane {
   void tidy() {
     retired_.clear();
     while (spare_steps_.size() > kSpareSteps) spare_steps_.pop_back();
-    if (!std::exchange(has_spares_, true)) thinner_.fire_by(Clock::now() + kSpareLifetime);
   }
 
   /// Otherwise a lane would come to hold the most that it has ever needed of every size.

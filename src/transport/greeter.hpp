@@ -1,5 +1,6 @@
 #pragma once
 
+#include "protocol/messages.hpp"
 #include "transport/channel.hpp"
 #include "transport/link.hpp"
 

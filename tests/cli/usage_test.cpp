@@ -27,8 +27,7 @@ TEST_F(Usage, EveryCommandHasHelpWithExamplesAndIsInTheManual) {
     EXPECT_THAT(help, HasSubstr("Usage: farspan " + command));
     EXPECT_THAT(help, HasSubstr("Examples:\n  farspan " + command));
   }
-  EXPECT_THAT(output_of("farspan run -h"),
-              HasSubstr("Usage: farspan run --budget SIZE"));
+  EXPECT_THAT(output_of("farspan run -h"), HasSubstr("Usage: farspan run --budget SIZE"));
 }
 
 TEST_F(Usage, HelpShowsEachSettingWithItsVariableAndDefault) {

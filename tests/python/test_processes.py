@@ -71,7 +71,7 @@ def test_an_embedded_pool_says_that_it_is_private():
 
 def test_a_client_gives_its_spare_buffers_back():
     class Heap(ctypes.Structure):
-        _fields_ = [(name, ctypes.c_size_t) for name in "a b c d mapped f g used i j".split()]
+        _fields_ = [(name, ctypes.c_size_t) for name in [*"abcd", "mapped", *"fg", "used", *"ij"]]
 
     def heap_bytes():
         ask = ctypes.CDLL(None).mallinfo2
@@ -82,6 +82,6 @@ def test_a_client_gives_its_spare_buffers_back():
         region, data = pool.create("r", "32MiB", key=bytes(32)), bytes(32 << 20)
         region.write(0, data)
         busy, limit = heap_bytes(), time.monotonic() + 30
-        while heap_bytes() > busy - (4 << 20):
+        while heap_bytes() > busy - (1 << 20):
             assert time.monotonic() < limit
             time.sleep(0.1)

@@ -269,7 +269,8 @@ TEST_P(EveryTransport, IdleClientAndNodeDoNotSpin) {
   const auto both = [&] { return cpu_time(getpid()) + cpu_time(cluster->node(0).pid()); };
   const Duration before = both();
   std::this_thread::sleep_for(2s);
-  EXPECT_LT(both() - before, slowdown() * 100ms);
+  // A DPDK port wakes nobody, so both sides look at it every millisecond.
+  EXPECT_LT(both() - before, GetParam() == Transport::dpdk ? 400ms : slowdown() * 100ms);
 }
 
 }  // namespace

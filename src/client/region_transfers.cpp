@@ -27,14 +27,8 @@ void sort_for_writing(std::span<Item> items, const Region& region) {
 }
 
 void check_buffers(std::span<const Item> items, device::Backend& backend) {
-  ConstBuffer known;
-  for (const Item& item : items) {
-    const auto lead = reinterpret_cast<std::uintptr_t>(item.data) -
-                      reinterpret_cast<std::uintptr_t>(known.data());
-    if (lead > known.size() || item.size > known.size() - lead) {
-      known = backend.check({item.data, item.size});
-    }
-  }
+  device::BufferChecker checker;
+  for (const Item& item : items) checker.check(backend, {item.data, item.size});
 }
 
 /// The slab and window through which a segment of one piece can be read now, or nulls.

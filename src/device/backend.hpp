@@ -180,4 +180,20 @@ Backend& backend(Device device);
 /// Throws invalid_argument for the handle that means another stream on each thread.
 void check_is_one_queue(Queue queue);
 
+/// Backend::check for many buffers of one device. It asks once for those that lie in one
+/// allocation.
+class BufferChecker {
+ public:
+  void check(Backend& backend, ConstBuffer buffer) {
+    // As numbers, since arithmetic on a bad pointer is undefined.
+    const auto lead = reinterpret_cast<std::uintptr_t>(buffer.data()) -
+                      reinterpret_cast<std::uintptr_t>(known_.data());
+    if (lead > known_.size() || buffer.size() > known_.size() - lead)
+      known_ = backend.check(buffer);
+  }
+
+ private:
+  ConstBuffer known_;
+};
+
 }  // namespace farspan::device

@@ -7,12 +7,10 @@ namespace farspan::paging {
 
 void Cache::gather(std::span<const ReadItem> items, Queue queue, Deadline deadline) {
   check({}, false, queue);
-  ConstBuffer known;
+  device::BufferChecker checker;
   for (const auto& [offset, buffer] : items) {
     check({offset, buffer.size()}, false, nullptr);
-    const bool is_known = buffer.data() >= known.data() &&
-                          buffer.data() + buffer.size() <= known.data() + known.size();
-    if (!is_known) known = backend_.check(buffer);
+    checker.check(backend_, buffer);
   }
   if (const auto before = backend_.record(queue)) {
     paging::await(*before, deadline.time().value_or(Clock::now() + queue_timeout_));

@@ -77,10 +77,7 @@ void Batch::check(std::string_view key, std::span<const Item> spans, bool are_wh
     }
     if (span.size == 0) continue;
     if (span.data == nullptr) fail(ErrorCode::invalid_argument, "a buffer is null");
-    const bool is_checked =
-        span.data >= checked_.data() && span.data + span.size <= checked_.data() + checked_.size();
-    if (terms_.backend != nullptr && !is_checked)
-      checked_ = terms_.backend->check({span.data, span.size});
+    if (terms_.backend != nullptr) checker_.check(*terms_.backend, {span.data, span.size});
   }
   if (std::none_of(spans.begin(), spans.end(), [](const Item& span) { return span.size != 0; }))
     fail(ErrorCode::invalid_argument, "its buffers are empty, and a value has at least 1 byte");

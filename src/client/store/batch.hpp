@@ -2,6 +2,7 @@
 
 #include "client/operation.hpp"
 #include "client/store/visit.hpp"
+#include "device/backend.hpp"
 #include "farspan/store.hpp"
 
 namespace farspan::client {
@@ -77,8 +78,7 @@ class Batch : public Completion, public std::enable_shared_from_this<Batch> {
   std::string text_;
   std::vector<Item> spans_;
   std::uint64_t bytes_ = 0;
-  /// What the device has said to be its own memory.
-  ConstBuffer checked_;
+  device::BufferChecker checker_;
   std::vector<KeyResult> results_;
 
   std::vector<Shift*> shifts_;

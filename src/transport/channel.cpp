@@ -1,6 +1,10 @@
 #include "transport/channel.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "base/fail.hpp"
+#include "base/pages.hpp"
 #include "protocol/wire.hpp"
 #include "transport/dpdk/pipe.hpp"
 
@@ -14,14 +18,27 @@ constexpr std::size_t kHandshakeBytes = 2_KiB;
 // Without privileges, the kernel cannot fault in the pages of a mapping, and a call that meets one
 // moves nothing. These two then go through a buffer, so that it is this thread that touches them.
 
-std::size_t size_of_detour(std::span<iovec> parts) {
+/// Zero if touching them would crash. `advice` populates for reading or for writing: it gives
+/// EFAULT for a mapping's absent page, and other errors for what is not mapped or not permitted.
+std::size_t size_of_detour(std::span<iovec> parts, int advice) {
   std::size_t size = 0;
-  for (const iovec& part : parts) size += part.iov_len;
-  return std::min<std::size_t>(size, 64_KiB);
+  for (const iovec& part : parts) {
+    const std::size_t taken = std::min<std::size_t>(part.iov_len, 64_KiB - size);
+    if (taken == 0) continue;
+    const std::size_t lead = reinterpret_cast<std::uintptr_t>(part.iov_base) % getpagesize();
+    if (part.iov_base == nullptr ||
+        (madvise(static_cast<std::byte*>(part.iov_base) - lead, lead + taken, advice) != 0 &&
+         errno != EFAULT)) {
+      return 0;
+    }
+    size += taken;
+  }
+  return size;
 }
 
 ssize_t send_from_copy(int socket, std::span<iovec> parts, int flags, int descriptor) {
-  std::vector<std::byte> copy(size_of_detour(parts));
+  std::vector<std::byte> copy(size_of_detour(parts, kPopulateRead));
+  if (copy.empty()) return -EFAULT;
   std::size_t at = 0;
   for (const iovec& part : parts) {
     const std::size_t size = std::min(part.iov_len, copy.size() - at);
@@ -33,7 +50,8 @@ ssize_t send_from_copy(int socket, std::span<iovec> parts, int flags, int descri
 }
 
 ssize_t receive_by_copy(int socket, std::span<iovec> parts, std::deque<Descriptor>* descriptors) {
-  std::vector<std::byte> copy(size_of_detour(parts));
+  std::vector<std::byte> copy(size_of_detour(parts, kPopulateWrite));
+  if (copy.empty()) return -EFAULT;
   iovec whole{copy.data(), copy.size()};
   const ssize_t got = receive_some(socket, {&whole, 1}, descriptors);
   std::span<const std::byte> rest(copy.data(), std::max<ssize_t>(got, 0));

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <memory>
 
+#include "base/retry.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "cli/commands.hpp"
@@ -34,21 +35,19 @@ void name_what_is_left(const std::vector<Holding>& left) {
                              [](const Holding& each) { return !each.redundant; }));
 }
 
+bool take_signal(const sigset_t& signals) {
+  const timespec no_wait{};
+  return sigtimedwait(&signals, nullptr, &no_wait) > 0;
+}
+
 /// etcd or the first node may have been started at the same moment. Nothing if `stop` comes first.
 std::optional<Node> serve_once_pool_is_there(const NodeSettings& settings, const sigset_t& stop) {
-  constexpr Duration kPatience = 10s;
-  const Clock::time_point end = Clock::now() + kPatience;
-  for (bool is_first = true;; is_first = false) {
-    try {
-      return serve(settings);
-    } catch (const Error& error) {
-      const bool joins = settings.join || settings.etcd;
-      if (!joins || error.code() != ErrorCode::unavailable || Clock::now() >= end) throw;
-      if (is_first) log::info("{}; trying for {}", error.what(), format_duration(kPatience));
-    }
-    const timespec pause{0, 200'000'000};
-    if (sigtimedwait(&stop, nullptr, &pause) > 0) return std::nullopt;
-  }
+  const Duration patience = settings.join || settings.etcd ? 10s : 0s;
+  return while_unavailable(
+      patience, [&] { return take_signal(stop) ? std::nullopt : std::optional(serve(settings)); },
+      [&](const Error& error) {
+        log::info("{}; trying for {}", error.what(), format_duration(patience));
+      });
 }
 
 int serve_until_stopped(const NodeSettings& given) {
@@ -71,10 +70,7 @@ int serve_until_stopped(const NodeSettings& given) {
   sigwait(&stop, &signal);
   log::info("stopping on {}; moving slabs away for up to {}, or until another signal",
             signal == SIGINT ? "SIGINT" : "SIGTERM", format_duration(*settings.drain_timeout));
-  name_what_is_left(node->drain([&] {
-    const timespec no_wait{};
-    return sigtimedwait(&stop, nullptr, &no_wait) > 0;
-  }));
+  name_what_is_left(node->drain([&] { return take_signal(stop); }));
   return kFine;
 }
 

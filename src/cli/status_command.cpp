@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <memory>
 #include <nlohmann/json.hpp>
-#include <thread>
 
 #include "base/fail.hpp"
+#include "base/retry.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "cli/client.hpp"
@@ -135,25 +135,16 @@ std::string as_text(const PoolStatus& status, const Summary& summary) {
 }
 
 PoolStatus status_once_up(Client& client, std::uint64_t wanted) {
-  const Clock::time_point start = Clock::now();
-  const auto is_late = [&] { return Clock::now() - start >= *client.settings.timeout; };
+  const Duration limit = wanted == 0 ? Duration::zero() : *resolve(client.settings).timeout;
   std::optional<Pool> pool;
-  for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
-    try {
-      if (!pool) pool = client.connect();
-      PoolStatus status = pool->status();
-      const std::uint64_t up = std::ranges::count(status.nodes, true, &NodeInfo::up);
-      if (up >= wanted) return status;
-      if (is_late()) {
-        fail(ErrorCode::timed_out,
-             "only {} of {} nodes are up after {}; --timeout gives them longer", up, wanted,
-             format_duration(*client.settings.timeout));
-      }
-    } catch (const Error& error) {
-      if (wanted == 0 || error.code() != ErrorCode::unavailable || is_late()) throw;
-    }
-    std::this_thread::sleep_for(pause);
-  }
+  return while_unavailable(limit, [&] {
+    if (!pool) pool = client.connect();
+    PoolStatus status = pool->status();
+    const std::uint64_t up = std::ranges::count(status.nodes, true, &NodeInfo::up);
+    if (up >= wanted) return status;
+    fail(ErrorCode::unavailable, "only {} of {} nodes are up after {}; --timeout gives them longer",
+         up, wanted, format_duration(limit));
+  });
 }
 
 }  // namespace

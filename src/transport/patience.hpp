@@ -1,10 +1,7 @@
 #pragma once
 
-#include <algorithm>
-#include <thread>
-
 #include "base/fail.hpp"
-#include "farspan/units.hpp"
+#include "base/retry.hpp"
 
 namespace farspan::transport {
 
@@ -12,20 +9,12 @@ namespace farspan::transport {
 /// throws `unavailable` this calls it again, for two seconds or `limit`, whichever is less.
 template <class Greet>
 auto allowing_for_start(Duration limit, Greet greet) {
-  using std::chrono::milliseconds;
-  const Clock::time_point end = Clock::now() + std::min<Duration>(limit, milliseconds(2000));
-  for (Duration pause = milliseconds(5);;
-       pause = std::min<Duration>(2 * pause, milliseconds(250))) {
-    try {
-      return greet();
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::unavailable) throw;
-      if (Clock::now() + pause >= end) {
-        fail(error.code(), "{}; does `farspan serve` run there, and --listen on that address?",
-             error.what());
-      }
-    }
-    std::this_thread::sleep_for(pause);
+  try {
+    return while_unavailable(std::min<Duration>(limit, 2s), greet);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unavailable) throw;
+    fail(error.code(), "{}; does `farspan serve` run there, and --listen on that address?",
+         error.what());
   }
 }
 

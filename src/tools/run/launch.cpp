@@ -75,7 +75,7 @@ class Lookout {
  public:
   static constexpr timespec kPeriod{3, 0};
 
-  explicit Lookout(const Tally& tally) : tally_(tally) {}
+  Lookout(const Tally& tally, bool may_warn) : tally_(tally), may_warn_(may_warn) {}
 
   void look() {
     constexpr std::uint64_t kManyASecond = 1000;
@@ -83,7 +83,7 @@ class Lookout {
     const std::uint64_t bytes = growth(bytes_, tally_.bytes_read);
     const std::uint64_t rate = faults / kPeriod.tv_sec;
     if (rate < kManyASecond || bytes < faults * 1_KiB || bytes > faults * 32_KiB) return;
-    if (std::exchange(has_warned_, true)) return;
+    if (!std::exchange(may_warn_, false)) return;
     log::warning(
         "the program faults {} times a second on pages that could not be foreseen; a --budget "
         "nearer to the {} that it has allocated would make it faster",
@@ -98,16 +98,16 @@ class Lookout {
   const Tally& tally_;
   std::uint64_t faults_ = 0;
   std::uint64_t bytes_ = 0;
-  bool has_warned_ = false;
+  bool may_warn_;
 };
 
-/// `signals` are blocked. `lookout` may be null.
-void await_program(pid_t child, const sigset_t& signals, Lookout* lookout, Report& report) {
+/// `signals` are blocked.
+void await_program(pid_t child, const sigset_t& signals, Lookout lookout, Report& report) {
   rusage usage{};
   while (wait4(child, &report.wait_status, WNOHANG, &usage) == 0) {
     siginfo_t facts{};
     const int number = sigtimedwait(&signals, &facts, &Lookout::kPeriod);
-    if (number < 0 && errno == EAGAIN && lookout != nullptr) lookout->look();
+    if (number < 0 && errno == EAGAIN) lookout.look();
     // Those from the terminal reach it by themselves.
     if (number > 0 && number != SIGCHLD && facts.si_code != SI_KERNEL) kill(child, number);
   }
@@ -156,8 +156,7 @@ Report launch(const Options& options, const std::function<int()>& become_program
   close(STDIN_FILENO);
   close(STDOUT_FILENO);
   Report report;
-  Lookout lookout(tally);
-  await_program(child, signals, options.warns ? &lookout : nullptr, report);
+  await_program(child, signals, Lookout(tally, options.warns), report);
   report.processes = tally.processes;
   report.allocations = tally.allocations;
   report.faults = tally.faults;

@@ -105,8 +105,14 @@ class Departure {
     if (!roster_ || roster_->members().size() < 2) return;
     if (fate == CatalogFate::pauses) {
       wait(Heartbeat::kNoticeTime);
-    } else {
-      log::warning("this node hosts the catalog and has no --state, so the pool ends with it");
+      return;
+    }
+    log::warning("this node hosts the catalog and has no --state, so the pool ends with it");
+    // Or the others, when they are stopped, would wait for the catalog to come back.
+    ledger_.catalog().commit({.puts = {{key::kEnding, ""}, {key::kMembers, ""}}});
+    const Clock::time_point heard_at = Clock::now() + Heartbeat::kLongestPeriod + kRetryPause;
+    while (Clock::now() < heard_at && ledger_.catalog().list(key::kAlive).size() > 1) {
+      if (!wait(kPoll)) return;
     }
   }
 

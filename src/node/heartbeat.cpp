@@ -109,10 +109,12 @@ void Heartbeat::look_around() {
   const std::uint64_t revision = catalog_.get(key::kMembers).value_or(control::Entry()).revision;
   News fresh = news();
   if (Clock::now() >= next_listing_ || revision != listed_revision_) {
+    if (revision != listed_revision_) fresh.is_pool_ending = catalog_.get(key::kEnding).has_value();
     const control::Roster roster(catalog_);
     listed_revision_ = revision;
     const control::Member* self = roster.find(id_);
-    fresh = {control::digest_members(roster) + revision, self != nullptr && self->is_draining};
+    fresh.members = control::digest_members(roster) + revision;
+    fresh.is_draining = self != nullptr && self->is_draining;
     others.emplace();
     for (const control::Member& member : roster.members()) {
       members.push_back({member.record.node, member.up});

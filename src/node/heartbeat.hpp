@@ -11,6 +11,7 @@ namespace farspan::node {
 /// node, so that answering them never waits for the catalog. Thread-safe.
 class Heartbeat {
  public:
+  static constexpr Duration kLongestPeriod = 1s;
   /// For clients to learn of a change by themselves: a heartbeat, and then their own look.
   static constexpr Duration kNoticeTime = 2500ms;
 
@@ -47,6 +48,8 @@ class Heartbeat {
     std::uint64_t members = 0;
     /// Of this node.
     bool is_draining = false;
+    /// The catalog is about to go for good, or has gone.
+    bool is_pool_ending = false;
   };
   [[nodiscard]] News news() const;
   [[nodiscard]] bool reaches_catalog() const;
@@ -54,7 +57,7 @@ class Heartbeat {
   [[nodiscard]] std::vector<protocol::Sighting> members() const;
 
  private:
-  [[nodiscard]] Duration period() const { return std::min<Duration>(timeout_ / 4, 1s); }
+  [[nodiscard]] Duration period() const { return std::min<Duration>(timeout_ / 4, kLongestPeriod); }
   void check_in();
   void look_around();
   void describe();

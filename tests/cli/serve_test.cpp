@@ -67,6 +67,26 @@ TEST_F(Serve, StopsMovingSlabsAtItsTimeoutOrASecondSignal) {
   }
 }
 
+TEST_F(Serve, DoesNotWaitForACatalogThatHasEnded) {
+  for (const bool is_together : {true, false}) {
+    const auto host = start(kServe);
+    const std::string url = await_ready(*host);
+    const auto member = start(kServe + ("--labels here --drain-timeout 1h --join " + url));
+    await_ready(*member);
+    connect(url).create("r", 2_MiB, {.label = "here"}).close();
+    // With a node that could take its slabs, but for the catalog.
+    const auto heir = start(kServe + ("--labels here --node-timeout 1h --join " + url));
+    await_ready(*heir);
+    kill(heir->pid(), SIGSTOP);
+    if (is_together) kill(member->pid(), SIGTERM);
+    EXPECT_THAT(host->finish(SIGTERM).err, HasSubstr("the pool ends with it"));
+    const Outcome outcome = member->finish(is_together ? 0 : SIGTERM);
+    EXPECT_EQ(outcome.status, 0) << outcome;
+    EXPECT_THAT(outcome.err, HasSubstr("the pool has ended"));
+    EXPECT_THAT(outcome.err, HasSubstr("could not be moved"));
+  }
+}
+
 TEST_F(Serve, RefusesSettingsThatContradictEachOther) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"--etcd 127.0.0.1:1 --join 127.0.0.1:1", "left out with etcd"},

@@ -63,11 +63,12 @@ struct Order {
   void cut_into(unsigned parts);
   [[nodiscard]] Shape shape() const;
 
+  /// These give null for a buffer that this rank does not use.
   [[nodiscard]] const std::byte* input_at(unsigned part) const {
-    return input + (is_input_whole ? input_parts[part].offset : 0);
+    return input + (is_input_whole && input != nullptr ? input_parts[part].offset : 0);
   }
   [[nodiscard]] std::byte* output_at(unsigned part) const {
-    return output + (is_output_whole ? output_parts[part].offset : 0);
+    return output + (is_output_whole && output != nullptr ? output_parts[part].offset : 0);
   }
 };
 

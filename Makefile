@@ -27,13 +27,13 @@ variant = mkdir -p build-$(1) && flock build-$(1) sh -c \
   '$(CONFIGURE) $(1) $(2) && $(BUILD) build-$(1) --target $(3)'
 BUILD_ASAN := $(call variant,asan,-DFARSPAN_WERROR=OFF,$(call suites,$(ASAN_SUITES)) fuzzers \
   farspan_cuda_double farspan_nvml_double)
-BUILD_TSAN := $(call variant,tsan,,$(call suites,$(TSAN_SUITES)))
+BUILD_TSAN := $(call variant,tsan,-DFARSPAN_WERROR=OFF,$(call suites,$(TSAN_SUITES)))
 BUILD_NO_CUDA := $(call variant,no-cuda,,all)
 RUN_TESTS := scripts/run-tests $(if $(STRICT),--may-skip gpu)
 PYTEST := -m pytest --quiet $(if $(STRICT),--may-skip gpu) $(if $(WHOLE),--whole)
 TORCH := build/venv/torch/bin/python
 PACKAGE_SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include python src -type f)
-# The thread sanitizer of GCC 12 and older aborts where the kernel randomises addresses widely.
+# A sanitizer's runtime may abort where the kernel randomises addresses widely.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # These take long under the sanitizers, and run the same code as others that are kept.
 SLOW := /shm$$|Rolling|For1024Ranks|EverySchedule|EveryHalf|Runner.N|ASplitValue|LargerThanAnyNode
@@ -90,7 +90,7 @@ test-asan: python ##   tests under the address and undefined-behaviour sanitizer
 	.venv/bin/python $(PYTEST) tests/machine --build build-asan
 
 test-tsan: ##   tests under the thread sanitizer
-	@scripts/install-packages build test
+	@scripts/install-packages build test fuzz
 	$(BUILD_TSAN)
 	$(FIXED_ADDRESSES) $(RUN_TESTS) build-tsan $(call share,$(TSAN_SUITES),3)
 

@@ -1,6 +1,8 @@
 # CUDA kernels are compiled to fat binaries, embedded, and handed to the driver at run time. Nothing
 # links against the toolkit.
 option(FARSPAN_NVCC "Compile the GPU kernels if nvcc is found" ON)
+# Ampere and Ada, Hopper and Blackwell. The driver compiles the PTX for any other GPU.
+set(FARSPAN_GPU_ARCHITECTURES "80;90;100" CACHE STRING "The GPUs that get machine code")
 
 # Sets FARSPAN_NVCC_COMMAND to nvcc with its flags, if there is one that works.
 function(farspan_find_nvcc)
@@ -12,11 +14,10 @@ function(farspan_find_nvcc)
     return()
   endif()
 
-  # Machine code for Ampere, Ada, Hopper and Blackwell, and PTX that the driver compiles for any other GPU.
   execute_process(COMMAND ${FARSPAN_NVCC_PROGRAM} --list-gpu-arch
     OUTPUT_VARIABLE known_architectures ERROR_QUIET)
   set(command ${FARSPAN_NVCC_PROGRAM} -fatbin -std=c++17 -gencode arch=compute_75,code=compute_75)
-  foreach(architecture 80 90 100)
+  foreach(architecture IN LISTS FARSPAN_GPU_ARCHITECTURES)
     if(known_architectures MATCHES "compute_${architecture}")
       list(APPEND command -gencode arch=compute_${architecture},code=sm_${architecture})
     endif()

@@ -94,12 +94,12 @@ struct TenantInfo {
 
 /// What one node holds of one region.
 struct Holding {
-  /// Empty for a scratch region.
+  /// Empty for a scratch region. Its id, if the catalog could not be asked.
   std::string region{};
   std::uint64_t bytes = 0;
   /// Whether the region stays readable without it.
   bool redundant = false;
-  /// False if the catalog could not be asked. `region` is then its id, and its fate is unknown.
+  /// False if the catalog could not be asked and may come back: the region's fate is unknown.
   bool known = true;
 };
 

@@ -87,12 +87,12 @@ class TenantInfo:
 class Holding:
     """What one node holds of one region."""
 
-    #: Empty for a scratch region.
+    #: Empty for a scratch region. Its id, if the catalog could not be asked.
     region: str
     bytes: int
     #: Whether the region stays readable without it.
     redundant: bool
-    #: False if the catalog could not be asked. `region` is then its id, and its fate is unknown.
+    #: False if the catalog could not be asked and may come back: the region's fate is unknown.
     known: bool = True
 
 

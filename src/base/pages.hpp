@@ -44,7 +44,7 @@ class Pages {
 /// Makes a stretch of a memfd real memory, so that touching it can never raise SIGBUS.
 void commit(int file, const Pages& memory, std::size_t from, std::size_t size);
 
-// Older C libraries lack the names, and older kernels refuse the advice, which does no harm.
+// Older C libraries lack the names, and older kernels refuse the advice with EINVAL.
 inline constexpr int kPopulateRead = 22;   // MADV_POPULATE_READ, Linux 5.14
 inline constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, Linux 5.14
 inline constexpr int kCollapse = 25;       // MADV_COLLAPSE, Linux 6.1

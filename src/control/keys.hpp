@@ -47,7 +47,7 @@ inline constexpr const char* kLayouts = "layouts";
 /// Empty. Put again when a node joins or leaves, a drain begins or ends, or a store is removed.
 inline constexpr const char* kMembers = "members";
 
-/// Empty. The catalog's host is stopping, and has no --state to resume from.
+/// Empty, and short-lived. The catalog's host is stopping, and has no --state to resume from.
 inline constexpr const char* kEnding = "ending";
 
 /// Empty. The pool has had a zone or a second machine, though those may be restarting now.

@@ -18,18 +18,19 @@ namespace key = control::key;
 
 constexpr Duration kPoll = 50ms;
 constexpr Duration kRetryPause = 200ms;
+/// A host may go on after its drain, and then its pool does.
+constexpr std::chrono::milliseconds kLifeOfEnding = 3s;
 
 class Departure {
  public:
   Departure(std::uint64_t self, const SlabTable& slabs, const StoreHall& stores,
-            const control::Ledger& ledger, Duration timeout,
-            const std::function<bool()>& is_cut_short)
+            const control::Ledger& ledger, Duration timeout, std::function<bool()> is_cut_short)
       : self_(self),
         slabs_(slabs),
         stores_(stores),
         ledger_(ledger),
         limit_(Clock::now() + timeout),
-        is_cut_short_(is_cut_short) {}
+        is_cut_short_(std::move(is_cut_short)) {}
 
   void look() {
     std::vector<RegionRecord> records;
@@ -94,7 +95,8 @@ class Departure {
       try {
         return step();
       } catch (const Error& error) {
-        if (is_first) log::warning("cannot move this node's slabs away for now: {}", error.what());
+        if (is_first && has_time())
+          log::warning("cannot move this node's slabs away for now: {}", error.what());
         if (!wait(kRetryPause)) return;
       }
     }
@@ -109,7 +111,8 @@ class Departure {
     }
     log::warning("this node hosts the catalog and has no --state, so the pool ends with it");
     // Or the others, when they are stopped, would wait for the catalog to come back.
-    ledger_.catalog().commit({.puts = {{key::kEnding, ""}, {key::kMembers, ""}}});
+    ledger_.catalog().commit(
+        {.puts = {{key::kEnding, "", kLifeOfEnding.count()}, {key::kMembers, ""}}});
     const Clock::time_point heard_at = Clock::now() + Heartbeat::kLongestPeriod + kRetryPause;
     while (Clock::now() < heard_at && ledger_.catalog().list(key::kAlive).size() > 1) {
       if (!wait(kPoll)) return;
@@ -121,7 +124,8 @@ class Departure {
     std::vector<Holding> left;
     if (!roster_) {
       for (const std::uint64_t region : slabs_.regions()) {
-        Holding& holding = left.emplace_back(Holding{.region = key::id(region), .known = false});
+        Holding& holding =
+            left.emplace_back(Holding{.region = key::id(region), .known = !does_pool_survive});
         for (const auto& [id, slab] : slabs_.of_region(region))
           holding.bytes += control::slab_cost(slab->blocks());
       }
@@ -163,7 +167,7 @@ class Departure {
   }
 
   bool has_time() {
-    if (is_cut_short_ && is_cut_short_()) limit_ = {};
+    if (is_cut_short_()) limit_ = {};
     return Clock::now() < limit_;
   }
 
@@ -181,7 +185,7 @@ class Departure {
   const StoreHall& stores_;
   const control::Ledger& ledger_;
   Clock::time_point limit_;
-  const std::function<bool()>& is_cut_short_;
+  const std::function<bool()> is_cut_short_;
   std::vector<RegionRecord> records_;
   std::optional<control::Roster> roster_;
 };
@@ -190,9 +194,11 @@ class Departure {
 
 std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreHall& stores,
                             const control::Ledger& ledger, CatalogFate fate, Duration timeout,
-                            const std::function<bool()>& is_cut_short) {
+                            const std::function<bool()>& is_cut_short,
+                            const std::function<bool()>& has_pool_ended) {
   slabs.stop_reserving();
-  Departure departure(self, slabs, stores, ledger, timeout, is_cut_short);
+  Departure departure(self, slabs, stores, ledger, timeout,
+                      [&] { return has_pool_ended() || (is_cut_short && is_cut_short()); });
   const bool is_empty = slabs.used() == 0 && stores.is_empty();
   if (is_empty && fate == CatalogFate::stays && !departure.may_be_asked_for_keys()) return {};
   departure.persist([&] {
@@ -201,7 +207,9 @@ std::vector<Holding> depart(std::uint64_t self, SlabTable& slabs, const StoreHal
     if (fate == CatalogFate::pauses) departure.step_out_of_writes();
   });
   if (fate != CatalogFate::stays) departure.announce_end_of_catalog(fate);
-  return departure.what_is_left(fate != CatalogFate::ends);
+  const bool has_ended = has_pool_ended();
+  if (has_ended) log::warning("the pool has ended with the node that hosted its catalog");
+  return departure.what_is_left(fate != CatalogFate::ends && !has_ended);
 }
 
 }  // namespace farspan::node

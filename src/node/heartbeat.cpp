@@ -108,8 +108,10 @@ void Heartbeat::look_around() {
   std::vector<protocol::Sighting> members;
   const std::uint64_t revision = catalog_.get(key::kMembers).value_or(control::Entry()).revision;
   News fresh = news();
+  if (revision != listed_revision_ || fresh.is_pool_ending) {
+    fresh.is_pool_ending = catalog_.get(key::kEnding).has_value();
+  }
   if (Clock::now() >= next_listing_ || revision != listed_revision_) {
-    if (revision != listed_revision_) fresh.is_pool_ending = catalog_.get(key::kEnding).has_value();
     const control::Roster roster(catalog_);
     listed_revision_ = revision;
     const control::Member* self = roster.find(id_);

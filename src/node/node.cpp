@@ -215,17 +215,9 @@ void Node::start() {
 
 std::vector<Holding> Node::drain(const std::function<bool()>& is_cut_short) {
   if (!stores_->is_empty()) heartbeat_->try_report();
-  const auto is_in_vain = [this] {
-    return catalog_fate_ == CatalogFate::stays && heartbeat_->news().is_pool_ending;
-  };
-  std::vector<Holding> left =
-      depart(self_.id, slabs_, *stores_, *ledger_, catalog_fate_, drain_timeout_,
-             [&] { return is_in_vain() || (is_cut_short && is_cut_short()); });
-  if (is_in_vain()) {
-    log::warning("the pool has ended with the node that hosted its catalog");
-    for (Holding& holding : left) holding.redundant = false;
-  }
-  return left;
+  return depart(
+      self_.id, slabs_, *stores_, *ledger_, catalog_fate_, drain_timeout_, is_cut_short,
+      [this] { return catalog_fate_ == CatalogFate::stays && heartbeat_->news().is_pool_ending; });
 }
 
 Node::~Node() { shut_down(); }

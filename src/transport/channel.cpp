@@ -18,8 +18,9 @@ constexpr std::size_t kHandshakeBytes = 2_KiB;
 // Without privileges, the kernel cannot fault in the pages of a mapping, and a call that meets one
 // moves nothing. These two then go through a buffer, so that it is this thread that touches them.
 
-/// Zero if touching them would crash. `advice` populates for reading or for writing: it gives
-/// EFAULT for a mapping's absent page, and other errors for what is not mapped or not permitted.
+/// Zero if they begin in what is not mapped or not permitted. `advice` populates for reading or for
+/// writing, and gives EFAULT for a mapping's absent page. So it does past the end of a mapped file,
+/// where the copy raises SIGBUS as any other would.
 std::size_t size_of_detour(std::span<iovec> parts, int advice) {
   std::size_t size = 0;
   for (const iovec& part : parts) {

@@ -83,7 +83,7 @@ TEST_F(Serve, DoesNotWaitForACatalogThatHasEnded) {
     const Outcome outcome = member->finish(is_together ? 0 : SIGTERM);
     EXPECT_EQ(outcome.status, 0) << outcome;
     EXPECT_THAT(outcome.err, HasSubstr("the pool has ended"));
-    EXPECT_THAT(outcome.err, HasSubstr("could not be moved"));
+    EXPECT_THAT(outcome.err, HasSubstr("could not be moved: it is lost"));
   }
 }
 

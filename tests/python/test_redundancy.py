@@ -53,3 +53,15 @@ def test_a_node_in_this_process_drains_itself(start_cluster):
     assert pool.open("moves").read(0, len(DATA)) == DATA
     with pytest.raises(farspan.InvalidArgumentError, match="closed"):
         node.drain()
+
+
+def test_a_pool_whose_host_goes_on_after_its_drain_still_takes_slabs(eventually):
+    with farspan.serve("16MiB", listen="127.0.0.1:0") as host, farspan.connect(host.url) as pool:
+        joining = {"listen": "127.0.0.1:0", "join": host.url, "labels": "x"}
+        member = farspan.serve("16MiB", **joining)
+        pool.create("r", len(DATA), label="x").write(0, DATA)
+        with farspan.serve("16MiB", **joining):
+            with member:
+                host.drain()
+                eventually(lambda: member.drain() == [])
+            assert pool.open("r").read(0, len(DATA)) == DATA

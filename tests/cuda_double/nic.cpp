@@ -5,6 +5,8 @@
 // It models reliable connections that post with ibv_post_send and poll with ibv_poll_cq, and on
 // which the signalled requests that are outstanding differ in their wr_id.
 
+#include "cuda_double/nic.hpp"
+
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <sys/mman.h>
@@ -67,6 +69,8 @@ struct Nic {
   std::map<const ibv_context*, ibv_context_ops> real_ops;
   std::map<RegionKey, Region> regions;
   std::map<QueueKey, std::deque<Request>> queues;
+  bool is_intel = false;
+  unsigned reads_until_spoilt = 0;
 };
 
 Nic& nic() {
@@ -120,7 +124,7 @@ void finish_first(std::deque<Request>& queue, std::size_t count) {
 }
 
 /// A completion stands for all earlier requests too. One that fails need not have been signalled.
-void complete(const ibv_cq* cq, const ibv_wc& completion) {
+void complete(const ibv_cq* cq, ibv_wc& completion) {
   const bool failed = completion.status != IBV_WC_SUCCESS;
   if (!failed && (completion.opcode & IBV_WC_RECV) != 0) return;
   const auto found = nic().queues.find({cq, completion.qp_num});
@@ -129,7 +133,9 @@ void complete(const ibv_cq* cq, const ibv_wc& completion) {
   const auto last = std::find_if(queue.begin(), queue.end(), [&](const Request& request) {
     return request.id == completion.wr_id && (request.signalled || failed);
   });
-  if (last != queue.end()) finish_first(queue, last - queue.begin() + 1);
+  if (last == queue.end()) return;
+  if (failed && nic().is_intel) completion.wr_id = queue.front().id;
+  finish_first(queue, last - queue.begin() + 1);
 }
 
 void abandon(QueueKey key) {
@@ -141,6 +147,11 @@ void abandon(QueueKey key) {
 int post_send(ibv_qp* pair, ibv_send_wr* first, ibv_send_wr** refused) {
   // Held throughout, so that no other thread sees a completion before its request is noted.
   const std::lock_guard lock(nic().mutex);
+  for (ibv_send_wr* work = first; work != nullptr; work = work->next) {
+    const bool counts = work->opcode == IBV_WR_RDMA_READ && work->num_sge != 0 &&
+                        work->sg_list->length != 0 && nic().reads_until_spoilt != 0;
+    if (counts && --nic().reads_until_spoilt == 0) work->wr.rdma.rkey = ~work->wr.rdma.rkey;
+  }
   const int error = nic().real_ops.at(pair->context).post_send(pair, first, refused);
   const ibv_send_wr* end = error != 0 ? *refused : nullptr;
   auto& queue = nic().queues[{pair->send_cq, pair->qp_num}];
@@ -159,7 +170,24 @@ int poll_cq(ibv_cq* cq, int capacity, ibv_wc* completions) {
 
 }  // namespace
 
+void set_intel_nic(bool is_intel) {
+  const std::lock_guard lock(nic().mutex);
+  nic().is_intel = is_intel;
+}
+
+void spoil_read(unsigned nth) {
+  const std::lock_guard lock(nic().mutex);
+  nic().reads_until_spoilt = nth;
+}
+
 #define NIC_DOUBLE_EXPORT extern "C" __attribute__((visibility("default")))
+
+NIC_DOUBLE_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
+  const int error = REAL(ibv_query_device)(context, device_attr);
+  const std::lock_guard lock(nic().mutex);
+  if (nic().is_intel) device_attr->vendor_id = 0x8086;
+  return error;
+}
 
 NIC_DOUBLE_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   ibv_context* context = REAL(ibv_open_device)(device);

@@ -1,5 +1,6 @@
 // What a node's NIC does by itself, and what it refuses.
 
+#include "cuda_double/nic.hpp"
 #include "rdma/fixture.hpp"
 #include "rdma/raw_client.hpp"
 
@@ -73,6 +74,32 @@ TEST_F(Rdma, AKeyIsRevokedWhenItsSlabIsMovedAndReadsFollowIt) {
     EXPECT_TRUE(same(read_all(region), data));
     return rail_totals(pool).bytes == before + data.size();
   }));
+}
+
+TEST_F(Rdma, ARefusedKeySendsNoOtherSlabsReadToTheNodeWhicheverWorkTheNicBlames) {
+  for (const bool is_intel : {true, false}) {
+    SCOPED_TRACE(is_intel ? "as Intel's NIC" : "as Soft-RoCE");
+    cuda_double::set_intel_nic(is_intel);
+    const Bytes data = random_bytes(2_MiB, 6);
+    Pool pool = connect({.hedge = 60s, .failover = 60s, .rdma_devices = "client0"});
+    Region region = pool.create_scratch(1_MiB);
+    region.grow(2_MiB);  // By a second slab.
+    region.write(0, data).wait();
+    Bytes first(2 * kBlock);
+    Bytes second(kBlock);
+    const auto bytes_by_rdma = [&] {
+      const std::uint64_t before = rail_totals(pool).bytes;
+      first.assign(first.size(), {});
+      second.assign(second.size(), {});
+      region.gather(std::array{ReadItem{0, first}, ReadItem{1_MiB, second}}).wait();
+      EXPECT_TRUE(same(first, slice(data, 0, first.size())));
+      EXPECT_TRUE(same(second, slice(data, 1_MiB, second.size())));
+      return rail_totals(pool).bytes - before;
+    };
+    EXPECT_TRUE(eventually([&] { return bytes_by_rdma() == first.size() + second.size(); }));
+    cuda_double::spoil_read(4);  // Each takes two: its trailers, and then its blocks.
+    EXPECT_EQ(bytes_by_rdma(), first.size());
+  }
 }
 
 TEST_F(Rdma, ASmallReadSendsAllItsRequestsBeforeAnyAnswerComes) {

@@ -84,18 +84,18 @@ test-all: test-guest test-dpdk test-nbdkit test-run test-kubernetes test-wheel t
 test-all: test-serving test-docs test-asan test-tsan test-fuzz test-no-cuda test-bench ## Run these:
 
 test-asan: python ##   tests under the address and undefined-behaviour sanitizers
-	@scripts/install-packages build test fuzz
+	@scripts/install-packages build test sanitize
 	$(BUILD_ASAN)
 	$(RUN_TESTS) build-asan $(call share,$(ASAN_SUITES),2)
 	.venv/bin/python $(PYTEST) tests/machine --build build-asan
 
 test-tsan: ##   tests under the thread sanitizer
-	@scripts/install-packages build test fuzz
+	@scripts/install-packages build test sanitize
 	$(BUILD_TSAN)
 	$(FIXED_ADDRESSES) $(RUN_TESTS) build-tsan $(call share,$(TSAN_SUITES),3)
 
 test-fuzz: ##   libFuzzer on users' files, the wire, the catalog and spill files (ARGS="--seconds 600")
-	@scripts/install-packages build test fuzz
+	@scripts/install-packages build test sanitize
 	$(BUILD_ASAN)
 	$(FIXED_ADDRESSES) tests/fuzz/run build-asan $(ARGS)
 
@@ -252,7 +252,7 @@ everything:
 
 # CI runs this beside the tests, which leave the cores idle half the time.
 variants:
-	@scripts/install-packages build test fuzz
+	@scripts/install-packages build test sanitize
 	$(BUILD_ASAN)
 	$(BUILD_TSAN)
 	$(BUILD_NO_CUDA)

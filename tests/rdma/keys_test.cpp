@@ -79,6 +79,7 @@ TEST_F(Rdma, AKeyIsRevokedWhenItsSlabIsMovedAndReadsFollowIt) {
 TEST_F(Rdma, ARefusedKeySendsNoOtherSlabsReadToTheNodeWhicheverWorkTheNicBlames) {
   for (const bool is_intel : {true, false}) {
     SCOPED_TRACE(is_intel ? "as Intel's NIC" : "as Soft-RoCE");
+    const cuda_double::NicRestorer restorer;
     cuda_double::set_intel_nic(is_intel);
     const Bytes data = random_bytes(2_MiB, 6);
     Pool pool = connect({.hedge = 60s, .failover = 60s, .rdma_devices = "client0"});

@@ -55,10 +55,11 @@ class Zone:
 
 
 class Arena:
-    def __init__(self, size: int, device: torch.device) -> None:
+    def __init__(self, size: int, planned: int, device: torch.device) -> None:
+        """On the host, what lies beyond the first `planned` bytes takes no memory until used."""
         self.size = size
         with torch.inference_mode(False):
-            self.bytes = _allocate(size, device)
+            self.bytes = _allocate(size, planned, device)
         self._typed: dict[torch.dtype, Tensor] = {}
         self._starts: list[int] = []
         self._ends: list[int] = []
@@ -120,10 +121,11 @@ class Arena:
         self._registrations = {}  # They may be those of a parent process.
 
 
-def _allocate(size: int, device: torch.device) -> Tensor:
+def _allocate(size: int, planned: int, device: torch.device) -> Tensor:
     if device.type != "cpu":
         return torch.empty(size, dtype=torch.uint8, device=device)
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     with suppress(OSError):  # The kernel has no huge pages.
-        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        memory.madvise(mmap.MADV_HUGEPAGE, 0, planned)
     return torch.frombuffer(memory, dtype=torch.uint8)

@@ -24,8 +24,10 @@ from farspan.torch._tables import make_hot_rows
 
 Result = TypeVar("Result")
 
-#: Of a budget on the host, this is left for Farspan's own buffers and bookkeeping.
-_OWN_BYTES = 8 << 20
+#: Of an ample budget on the host, this is left for Farspan's own buffers and bookkeeping, and the
+#: code that it pages in. They take about 9 MiB at most.
+_OWN_BYTES = 12 << 20
+_AMPLE_BUDGET = 128 << 20
 #: A table below this share of the budget comes whole, which can be predicted. Rows cannot.
 _SMALL_TABLE = 1 / 32
 _FIRST_TRUST = 2
@@ -79,7 +81,7 @@ class Pager:
         slack = sum(ALIGNMENT * s.rows for s in weights if s.is_stack or self.is_expert(s))
         enough = sum(map(_whole_bytes, weights)) + slack
         self._full_size = min(enough, (budget - local_bytes) // ALIGNMENT * ALIGNMENT)
-        is_ample = device.type == "cpu" and budget >= 16 * _OWN_BYTES
+        is_ample = device.type == "cpu" and budget >= _AMPLE_BUDGET
         self._usable = max(0, budget - local_bytes - _OWN_BYTES * is_ample)
         self._holds_all = enough <= self._usable
         # Where all else can stay on the device, the rest goes to large tables' hottest rows.
@@ -109,10 +111,11 @@ class Pager:
 
     def _make_arena(self) -> None:
         space = self.budget - self.local_bytes - self._hot_bytes()
-        self._arena = Arena(min(self._full_size, space // ALIGNMENT * ALIGNMENT), self.device)
+        size = min(self._full_size, space // ALIGNMENT * ALIGNMENT)
         #: Only an operator that needs it goes beyond this, so the rest is never resident.
-        self._planned_size = min(self.size, self._usable - self._hot_bytes())
+        self._planned_size = min(size, self._usable - self._hot_bytes())
         self._planned_size -= self._planned_size % ALIGNMENT
+        self._arena = Arena(size, self._planned_size, self.device)
         self._plan = Plan.empty(self._planned_size)
 
     def _give_up_hot_rows(self) -> None:

@@ -56,7 +56,7 @@ class Zone:
 
 class Arena:
     def __init__(self, size: int, planned: int, device: torch.device) -> None:
-        """On the host, what lies beyond the first `planned` bytes takes no memory until used."""
+        """On the host, bytes beyond the first `planned` take no memory until used or pinned."""
         self.size = size
         with torch.inference_mode(False):
             self.bytes = _allocate(size, planned, device)

@@ -378,7 +378,9 @@ class Pager:
         for piece in self._pinned:
             if piece.address is not None:
                 self._evict(piece)
-        zone = Zone(self.size - sum(piece.size for piece in self._pinned), self.size)
+        needed = sum(piece.size for piece in self._pinned)
+        end = max(self._planned_size, needed)
+        zone = Zone(end - needed, end)
         for piece in self._pinned:
             self._place(piece, zone, self._is_loose)
 
